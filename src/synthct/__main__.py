@@ -1,0 +1,3 @@
+from synthct.cli.main import main
+
+raise SystemExit(main())

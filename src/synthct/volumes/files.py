@@ -1,0 +1,80 @@
+"""NIfTI, MHA and NRRD files."""
+
+import zlib
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import SimpleITK
+import torch
+from monai.data import MetaTensor
+from nibabel.filebasedimages import ImageFileError
+from nibabel.spatialimages import HeaderDataError
+
+from synthct.errors import Refusal
+from synthct.volumes.grid import Grid, voxels_of
+from synthct.volumes.itk import from_itk
+from synthct.volumes.limits import check_voxel_count
+
+NIFTI_SUFFIXES = (".nii.gz", ".nii")
+VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".mha", ".mhd", ".nrrd", ".nhdr")
+MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
+UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zlib.error, ImageFileError, HeaderDataError)
+
+
+def is_volume_file(path: Path) -> bool:
+    return path.name.lower().endswith(VOLUME_SUFFIXES)
+
+
+def find_volume(folder: Path, stem: str) -> Path | None:
+    """`folder/stem.nii.gz`, or the same in another format."""
+    return next((path for end in VOLUME_SUFFIXES if (path := folder / (stem + end)).is_file()), None)
+
+
+def read_volume(path: Path | str) -> MetaTensor:
+    """One 3D volume as float32."""
+    path = Path(path)
+    try:
+        volume = _read_nifti(path) if path.name.lower().endswith(NIFTI_SUFFIXES) else _read_itk(path)
+    except UNREADABLE as error:
+        raise Refusal("The volume file is truncated, damaged or unreadable. Export it again.") from error
+    affine = Grid.of(volume).affine
+    if not np.isfinite(affine).all() or abs(np.linalg.det(affine)) < 1e-9:
+        raise Refusal("The volume's header gives no valid spacing and orientation. Export it again.")
+    return volume
+
+
+def write_volume(volume: MetaTensor, path: Path, dtype: type = np.int16) -> None:
+    """Write NIfTI; integer types are rounded."""
+    voxels = voxels_of(volume).cpu()
+    array: np.ndarray = (voxels.round() if np.issubdtype(dtype, np.integer) else voxels).numpy().astype(dtype)
+    image = nibabel.Nifti1Image(array, Grid.of(volume).affine)
+    image.set_qform(image.affine, code="scanner")
+    image.set_sform(image.affine, code="scanner")
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path)
+
+
+def _spatial_shape(shape: tuple[int, ...], is_scalar: bool) -> tuple[int, ...]:
+    if len(shape) < 3 or any(size != 1 for size in shape[3:]) or not is_scalar:
+        raise Refusal(f"The file is not one 3D volume of real numbers: its shape is {shape}. Export one.")
+    check_voxel_count(shape, "The volume")
+    return shape[:3]
+
+
+def _read_nifti(path: Path) -> MetaTensor:
+    image = nibabel.load(path, mmap=False)
+    shape = _spatial_shape(image.shape, image.get_data_dtype().kind in "uif")
+    if not (image.header["sform_code"] or image.header["qform_code"]):
+        raise Refusal("The NIfTI file states no orientation (sform and qform codes are 0). Convert it again.")
+    affine = image.affine.copy()
+    affine[:3] *= MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
+    return Grid(shape, affine).holding(torch.from_numpy(image.get_fdata(dtype=np.float32).reshape(shape)))
+
+
+def _read_itk(path: Path) -> MetaTensor:
+    reader = SimpleITK.ImageFileReader()
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    _spatial_shape(reader.GetSize(), reader.GetNumberOfComponents() == 1)
+    return from_itk(reader.Execute())

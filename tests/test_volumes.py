@@ -1,0 +1,92 @@
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+from synthct import Refusal, read_volume, write_volume
+from synthct.volumes.grid import Grid, voxels_of
+from synthct.volumes.itk import from_itk, to_itk
+from synthct.volumes.resample import reorient, resample, resize
+
+
+def random_grid(seed, shape=(9, 12, 7)):
+    random = np.random.default_rng(seed)
+    affine = np.eye(4)
+    affine[:3, :3] = Rotation.random(rng=random).as_matrix() * random.uniform(0.7, 3, 3) * random.choice([-1, 1], 3)
+    grid = Grid(shape, affine)
+    return grid.shifted(random.uniform(-3, 3, 3) + 100 - grid.corners_mm().mean(0))
+
+
+def ramp(grid):
+    return grid.holding((grid.points_mm() - 100) @ torch.tensor([1.0, -2.0, 3.0]))
+
+
+@given(st.integers(0, 10_000))
+def test_resampling_matches_simpleitk(seed):
+    volume, target = random_grid(seed).holding(torch.rand(9, 12, 7)), random_grid(seed + 1, (11, 6, 8))
+    expected = from_itk(sitk.Resample(to_itk(volume), to_itk(ramp(target)), defaultPixelValue=-5))
+    assert ((voxels_of(resample(volume, target, -5)) - voxels_of(expected)).abs() > 1e-3).sum() <= 1  # on a face
+
+
+@given(st.integers(0, 10_000))
+def test_reorienting_moves_no_voxel_and_can_be_undone(seed):
+    volume = ramp(random_grid(seed))
+    turned = reorient(volume, np.eye(4))
+    assert nibabel.aff2axcodes(turned.affine.numpy()) == ("R", "A", "S")
+    assert torch.allclose(voxels_of(turned), voxels_of(ramp(Grid.of(turned))), atol=1e-3)
+    assert torch.equal(voxels_of(reorient(turned, Grid.of(volume).affine)), voxels_of(volume))
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [((24, 30, 9), (12, 10, 20)), ((24, 30, 1), (12, 15, 1)), ((1, 30, 24), (1, 45, 12)), ((24, 1, 30), (50, 1, 10))],
+)
+def test_resizing_keeps_a_ramp_in_place(before, after):
+    resized = resize(ramp(random_grid(3, before)), after)
+    inner = tuple(slice(2, -2) if size > 1 else slice(None) for size in after)
+    assert torch.allclose(voxels_of(resized)[inner], voxels_of(ramp(Grid.of(resized)))[inner], atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.mha", "a.nrrd"])
+def test_every_format_reads_back_in_place(tmp_path, name):
+    write_volume(ramp(random_grid(5)), tmp_path / "ours.nii", np.float32)
+    sitk.WriteImage(sitk.ReadImage(tmp_path / "ours.nii"), tmp_path / name)
+    volume = read_volume(tmp_path / name)
+    assert Grid.of(volume).matches(random_grid(5))
+    assert torch.equal(voxels_of(volume), voxels_of(ramp(random_grid(5))))
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nii.gz", "a.mha", "a.nrrd"])
+def test_a_truncated_file_is_refused(tmp_path, name):
+    sitk.WriteImage(to_itk(ramp(random_grid(5))), tmp_path / name)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-300])
+    with pytest.raises(Refusal, match="truncated"):
+        read_volume(tmp_path / name)
+
+
+def test_metres_and_a_fourth_axis_of_one(tmp_path):
+    image = nibabel.Nifti1Image(np.ones((4, 5, 6, 1), np.int16), np.diag([0.001, 0.002, 0.003, 1]))
+    image.header.set_xyzt_units("meter")
+    image.to_filename(tmp_path / "a.nii")
+    assert Grid.of(read_volume(tmp_path / "a.nii")).extent_mm == pytest.approx([4, 10, 18])
+
+
+@pytest.mark.parametrize(
+    ("shape", "affine", "cause"), [((4, 5, 6, 2), np.eye(4), "not one 3D volume"), ((4, 5, 6), None, "no orientation")]
+)
+def test_ambiguous_nifti_is_refused(tmp_path, shape, affine, cause):
+    nibabel.Nifti1Image(np.ones(shape, np.int16), affine).to_filename(tmp_path / "a.nii")
+    with pytest.raises(Refusal, match=cause):
+        read_volume(tmp_path / "a.nii")
+
+
+def test_a_header_that_claims_a_huge_volume_is_refused_unread(tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((30000, 30000, 30000))
+    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4))
+    with pytest.raises(Refusal, match="limit"):
+        read_volume(tmp_path / "a.nii")
