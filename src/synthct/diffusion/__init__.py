@@ -1,0 +1,1 @@
+"""MC-IDDPM (Pan et al., Medical Physics 2024): forward process, loss and samplers."""

@@ -1,0 +1,101 @@
+"""From a prepared MR to a CT in HU."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from monai.data import MetaTensor
+from monai.inferers import Inferer, sliding_window_inference
+from torch import Tensor, nn
+
+from synthct.diffusion.planes import through_planes
+from synthct.diffusion.process import Estimate, GaussianDiffusion
+from synthct.diffusion.sampling import UPDATES, sample
+from synthct.errors import Refusal
+from synthct.hounsfield import AIR_HU, CtScale
+from synthct.precision import Precision, choose_dtype, tuned_copy
+from synthct.progress import share_done
+from synthct.volumes.grid import bounding_box
+
+
+@dataclass
+class DiffusionInferer(Inferer):
+    """Samples CTs for a batch (batch, 1, X, Y, Z) of MRs in which air is zero.
+
+    Args:
+        window: the largest piece that the network sees at once, which bounds memory. With two sides the
+            network is 2D and runs along three planes.
+        steps, samples: the length of the reverse chain, and how many runs of it are averaged.
+        slice_step: a 2D network runs on every nth slice of each plane.
+    """
+
+    diffusion: GaussianDiffusion
+    ct_scale: CtScale
+    window: list[int]
+    overlap: float = 0.25
+    steps: int = 1
+    samples: int = 1
+    sampler: str = "ddpm"
+    seed: int = 0
+    slice_step: int = 1
+    precision: Precision = "auto"
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.steps <= self.diffusion.timesteps:
+            raise Refusal(f"steps must be from 1 to {self.diffusion.timesteps}, not {self.steps}.")
+        if self.samples < 1:
+            raise Refusal(f"samples must be at least 1, not {self.samples}.")
+
+    @torch.no_grad()
+    def __call__(self, inputs: MetaTensor, network: nn.Module, *args: Any, **kwargs: Any) -> Tensor:
+        dtype = choose_dtype(self.precision, inputs.device)
+        network = tuned_copy(network, dtype)
+        return torch.stack([self._volume(mr[0].to(dtype), network) for mr in inputs.as_tensor()])[:, None]
+
+    def _volume(self, mr: Tensor, network: nn.Module) -> Tensor:
+        generator = torch.Generator(mr.device).manual_seed(self.seed)
+        ct = torch.full(mr.shape, AIR_HU, device=mr.device)
+        body = bounding_box(mr > 0)
+        with share_done("Synthesising") as advance:
+            if len(self.window) == 2:
+                ct[body] = through_planes(
+                    lambda slices: self._windows(slices, network, generator),
+                    mr[body],
+                    self.slice_step,
+                    advance,
+                )
+            else:
+                ct[body] = self._windows(mr[None, None, *body], network, generator)[0, 0]
+        return ct
+
+    def _windows(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
+        window = [min(sides) for sides in zip(self.window, mr.shape[2:], strict=True)]
+        if window == list(mr.shape[2:]):
+            return self._monte_carlo(mr, network, generator)
+        return sliding_window_inference(
+            mr.float(),  # MONAI blends in the precision of its input
+            window,
+            1,
+            lambda piece: self._monte_carlo(piece.to(mr.dtype), network, generator),
+            overlap=self.overlap,
+            mode="gaussian",
+        )
+
+    def _monte_carlo(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
+        def denoise(noisy: Tensor, timestep: Tensor) -> Estimate:
+            estimate = self.diffusion.estimate(network, mr, noisy, timestep)
+            return estimate._replace(clean=self.ct_scale.clip(estimate.clean))
+
+        if not mr.any():
+            return torch.full(mr.shape, AIR_HU, device=mr.device)
+        total = torch.zeros(mr.shape, device=mr.device)
+        for _ in range(self.samples):
+            total += sample(
+                denoise,
+                self.diffusion,
+                mr,
+                steps=self.steps,
+                update=UPDATES[self.sampler],
+                generator=generator,
+            )
+        return self.ct_scale.to_hu(total / self.samples)

@@ -1,0 +1,132 @@
+import pytest
+import torch
+from monai.data import MetaTensor
+from monai.networks.schedulers import DDPMScheduler
+from torch.distributions import Normal, kl_divergence
+
+from synthct.diffusion.inferer import DiffusionInferer
+from synthct.diffusion.objective import variational_bits
+from synthct.diffusion.planes import median_of_three, through_planes
+from synthct.diffusion.process import Estimate, GaussianDiffusion, Step, add_noise
+from synthct.diffusion.sampling import ddim, ddpm, sample
+from synthct.hounsfield import CtScale
+
+MEAN, SD = 0.3, 0.2
+
+
+def exact_clean(noisy, signal):
+    """The posterior mean when images are N(MEAN, SD²)."""
+    return MEAN + signal.sqrt() * SD**2 / (signal * SD**2 + 1 - signal) * (noisy - signal.sqrt() * MEAN)
+
+
+class ExactNetwork(torch.nn.Module):
+    def __init__(self, diffusion):
+        super().__init__()
+        self.diffusion = diffusion
+
+    def forward(self, inputs, noise_level):
+        noisy = inputs[:, :1]
+        signal = self.diffusion.signal((noise_level * self.diffusion.timesteps).round().long() - 1, noisy)
+        if self.diffusion.ends_in_pure_noise:
+            noisy = noisy / signal.sqrt().clamp_min(1e-9)
+        prediction = exact_clean(noisy, signal)
+        if self.diffusion.target == "noise":
+            prediction = (noisy - signal.sqrt() * prediction) / (1 - signal).sqrt()
+        return torch.cat([prediction, self.variance_logit(signal).expand_as(noisy)], dim=1)
+
+    def variance_logit(self, signal):
+        """For the exact variance of the step that follows in a chain of 50."""
+        chain = self.diffusion.signals[self.diffusion.respaced(50)]
+        step = Step(signal, chain[chain > signal.item()].min())
+        unknown = SD**2 * (1 - signal) / (signal * SD**2 + 1 - signal)
+        least, greatest = step.log_variance(0.0), step.log_variance(1.0)
+        exact = (least.exp() + step.mean(torch.ones(1), torch.zeros(1)) ** 2 * unknown).log()
+        return ((exact - least) / (greatest - least + 1e-9)).logit(1e-6)
+
+
+def drawn(diffusion, steps, update):
+    like, network = torch.zeros(1, 1, 150, 200), ExactNetwork(diffusion)
+    generator = torch.Generator().manual_seed(0)
+    return sample(
+        lambda x, t: diffusion.estimate(network, like, x, t),
+        diffusion,
+        like,
+        steps=steps,
+        update=update,
+        generator=generator,
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"ends_in_pure_noise": False}, {"ends_in_pure_noise": False, "target": "noise"}, {"timesteps": 250}]
+)
+def test_fifty_respaced_steps_draw_the_gaussian(options):
+    images = drawn(GaussianDiffusion(**options), 50, ddpm)
+    assert images.mean() == pytest.approx(MEAN, abs=0.005)
+    assert images.std() == pytest.approx(SD, abs=0.003)
+
+
+@pytest.mark.parametrize("update", [ddpm, ddim])
+def test_a_long_chain_with_fixed_variance_draws_the_gaussian(update):
+    images = drawn(GaussianDiffusion(learned_variance=False), 500, update)
+    assert (images.mean().item(), images.std().item()) == pytest.approx((MEAN, SD), abs=0.007)
+
+
+def test_one_step_is_the_conditional_mean_with_no_noise():
+    assert torch.allclose(drawn(GaussianDiffusion(), 1, ddpm), torch.tensor(MEAN))
+
+
+def test_forward_process_and_posterior_match_monai():
+    scheduler, diffusion, timestep = DDPMScheduler(1000), GaussianDiffusion(), torch.tensor([417])
+    clean, noise = torch.randn(2, 1, 1, 5, 7)
+    step = Step(diffusion.signal(timestep, clean), diffusion.signal(timestep - 1, clean))
+    noisy = add_noise(clean, noise, step.signal)
+    assert torch.allclose(noisy, scheduler.add_noise(clean, noise, timestep), atol=1e-5)
+    assert torch.allclose(step.mean(clean, noisy), scheduler._get_mean(417, clean, noisy), atol=1e-4)
+    assert step.log_variance(0.0).exp().item() == pytest.approx(scheduler._get_variance(417).item(), rel=1e-3)
+
+
+def test_variational_term_is_the_kl_divergence_and_trains_only_the_variance():
+    step, (clean, noisy) = Step(torch.tensor(0.5), torch.tensor(0.8)), torch.randn(2, 9)
+    estimate = Estimate(torch.randn(9, requires_grad=True), torch.rand(9, requires_grad=True))
+    true = Normal(step.mean(clean, noisy), (step.log_variance(0.0) / 2).exp())
+    model = Normal(step.mean(estimate.clean, noisy), (step.log_variance(estimate.variance_coefficient) / 2).exp())
+    bits = variational_bits(step, estimate, clean, noisy)
+    assert torch.allclose(bits, kl_divergence(true, model) / torch.tensor(2.0).log(), atol=1e-5)
+    bits.sum().backward()
+    assert estimate.clean.grad is None and estimate.variance_coefficient.grad.abs().min() > 0
+
+
+def test_averaging_four_runs_halves_the_spread_and_the_seed_repeats_them():
+    diffusion, mr = GaussianDiffusion(), MetaTensor(torch.ones(1, 1, 60, 70, 1))
+
+    def infer(**options):
+        inferer = DiffusionInferer(diffusion, CtScale(), [96, 96], steps=20, precision="float32", **options)
+        return inferer(mr, ExactNetwork(diffusion))
+
+    assert infer(samples=4).std() / infer().std() == pytest.approx(0.5, abs=0.03)
+    assert torch.equal(infer(seed=1), infer(seed=1)) and not torch.equal(infer(seed=1), infer(seed=2))
+
+
+@pytest.mark.parametrize("window", [[24, 20], [24, 20, 16]])
+def test_windows_leave_no_seam_and_bound_what_the_network_sees(window):
+    class Echo(torch.nn.Module):
+        def forward(self, inputs, noise_level):
+            assert all(side <= limit for side, limit in zip(inputs.shape[2:], window, strict=True))
+            return inputs.flip(1)
+
+    mr = torch.rand(1, 1, 50, 53, 49) + 0.1
+    inferer = DiffusionInferer(GaussianDiffusion(), CtScale(), window, precision="float32")
+    assert torch.allclose(inferer(MetaTensor(mr), Echo()), 1000 * mr, atol=0.01)
+
+
+def test_skipped_slices_are_interpolated_in_place():
+    ramp = 1 + torch.stack(torch.meshgrid(*map(torch.arange, (50, 53, 48)), indexing="ij"), -1) @ torch.tensor(
+        [1, 7, 3]
+    )
+    assert torch.allclose(through_planes(lambda slices: slices, ramp.float(), 3, lambda _: None), ramp.float())
+
+
+def test_median_of_three():
+    planes = torch.randn(3, 200)
+    assert torch.equal(median_of_three(*planes), planes.median(0).values)
