@@ -1,0 +1,97 @@
+"""The synthetic CT as a classic CT series, which planning systems import."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from monai.data import MetaTensor
+from pydicom import Dataset
+from pydicom.uid import CTImageStorage
+
+from synthct.dicom.derived import RESEARCH_ONLY, decimals, new_image, new_uids
+from synthct.dicom.slices import write_slices
+from synthct.errors import Refusal
+from synthct.hounsfield import AIR_HU
+from synthct.volumes.grid import Grid, voxels_of
+from synthct.volumes.resample import coarsened, covering_grid, reorient, resample, spacing_along_patient_axes
+
+INTERCEPT_HU = -1024
+FAILED_CHECK = "FAILED INPUT CHECK"
+
+
+class Provenance(NamedTuple):
+    model: str
+    version: str
+    failed_check: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.model} {self.version}"
+
+
+def axial_grid(source: Grid, pixel_mm: float | None = None, slice_mm: float | None = None) -> Grid:
+    """The axial grid that covers `source`; by default at its resolution, with square pixels."""
+    left_mm, back_mm, up_mm = spacing_along_patient_axes(source)
+    grid = covering_grid(source, [pixel_mm or min(left_mm, back_mm)] * 2 + [slice_mm or up_mm])
+    # DICOM's columns and rows run to the left and the back.
+    flip = np.diag([-1.0, -1, 1, 1])
+    flip[:2, 3] = np.array(grid.shape[:2]) - 1
+    return Grid(grid.shape, grid.affine @ flip)
+
+
+def write_ct_series(
+    ct: MetaTensor,
+    sources: list[Dataset],
+    folder: Path,
+    made: Provenance,
+    site: dict[str, Any],
+    repeatable_uids: bool = False,
+) -> None:
+    """Write `ct`, in HU on any grid, for the patient of `sources`. `site` is the settings' `output` section."""
+    grid = axial_grid(Grid.of(ct), site["pixel_mm"], site["slice_mm"])
+    if 1 in ct.shape[1:] and grid.shape[2] > 1:
+        raise Refusal("One slice that is not axial cannot make an axial CT. Give the whole series.")
+    ct = resample(coarsened_to(ct, grid), grid, AIR_HU)
+    seed = None
+    if repeatable_uids:
+        content = hashlib.sha256(voxels_of(ct).contiguous().numpy().data)
+        seed = repr((content.hexdigest(), sorted(str(s.get("SOPInstanceUID")) for s in sources), made, site))
+    uids = new_uids(site["uid_root"], seed)
+    # Whatever a site calls the series, the list that a planner picks from shows the warning.
+    warning = FAILED_CHECK if made.failed_check else "RESEARCH ONLY"
+    name = site["series_description"] or f"Synthetic CT {made}"
+    image = new_image(
+        sources[0],
+        sop_class=CTImageStorage,
+        modality="CT",
+        number=site["series_number"],
+        description=f"{name[: 63 - len(warning)]} {warning}",
+        sources=sources,
+    )
+    image.SeriesInstanceUID = next(uids)
+    image.ImageType = ["DERIVED", "SECONDARY", "AXIAL", "SYNTHETIC"]
+    image.Manufacturer, image.ManufacturerModelName = (
+        site["manufacturer"],
+        site["scanner_name"] or made.model[:64],
+    )
+    if site["station_name"]:
+        image.StationName = site["station_name"]
+    image.SoftwareVersions = [image.SoftwareVersions, str(made)[-64:]]
+    origin = "MR" if sources[0].Modality == "MR" else "radiographs"
+    image.DerivationDescription = f"Synthetic CT inferred from {origin} by {made}. {RESEARCH_ONLY}"
+    image.ImageComments = f"Synthetic, not measured. {RESEARCH_ONLY}"
+    if made.failed_check:
+        image.ImageComments += f" {FAILED_CHECK}, made with --force: {made.failed_check}."
+    image.KVP, image.AcquisitionNumber = site["kvp"] and decimals([site["kvp"]])[0], 1
+    image.RescaleIntercept, image.RescaleSlope, image.RescaleType = INTERCEPT_HU, 1, "HU"
+    image.WindowCenter, image.WindowWidth = 40, 400
+    write_slices(image, ct, folder, uids, INTERCEPT_HU)
+
+
+def coarsened_to(ct: MetaTensor, grid: Grid) -> MetaTensor:
+    """Averaged where a site's grid is much coarser, so that thin bone is not hit or missed by chance."""
+    ct = reorient(ct, grid.affine)
+    return coarsened(
+        ct,
+        np.where(grid.spacing_mm > 1.4 * Grid.of(ct).spacing_mm, grid.spacing_mm, Grid.of(ct).spacing_mm).tolist(),
+    )

@@ -1,0 +1,124 @@
+"""What every image that synthct writes has in common: whose it is, and where it came from."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import count
+
+import highdicom
+from pydicom import Dataset
+from pydicom.uid import ExplicitVRLittleEndian, generate_uid
+from pydicom.valuerep import format_number_as_ds
+
+from synthct import __version__
+from synthct.errors import Refusal
+
+RESEARCH_ONLY = "Research only, not for clinical use."
+LONG_STRING, SHORT_STRING = r"[^\\\x00-\x1f]{0,64}", r"[^\\\x00-\x1f]{0,16}"
+DATE = r"[12]\d{3}(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
+PERSON_NAME = r"[^\\=\x00-\x1f]{0,64}(=[^\\=\x00-\x1f]{0,64}){0,2}"
+# Inherited values must match these. If not, these type 2 attributes are left empty...
+REQUIRED = {
+    "PatientName": PERSON_NAME,
+    "PatientID": LONG_STRING,
+    "PatientBirthDate": DATE,
+    "PatientSex": "[MFO]",
+    "StudyDate": DATE,
+    "StudyTime": r"([01]\d|2[0-3])([0-5]\d([0-6]\d(\.\d{1,6})?)?)?",
+    "StudyID": SHORT_STRING,
+    "AccessionNumber": SHORT_STRING,
+    "ReferringPhysicianName": PERSON_NAME,
+    "PositionReferenceIndicator": LONG_STRING,
+    "PatientPosition": "(HF|FF|LF|RF|AF|PF)(P|S|DR|DL)",
+}
+# ...and these optional ones are left out.
+OPTIONAL = {
+    "IssuerOfPatientID": LONG_STRING,
+    "StudyDescription": LONG_STRING,
+    "PatientAge": r"\d{3}[DWMY]",
+    "QualityControlSubject": "YES|NO",
+}
+
+
+def decimals(numbers: Iterable[float]) -> list[str]:
+    """Decimal strings within DICOM's 16 bytes."""
+    return [format_number_as_ds(round(float(number), 6) + 0.0) for number in numbers]
+
+
+def new_uids(root: str | None = None, seed: str | None = None) -> Iterator[str]:
+    """UIDs under a site's root, or under 2.25, which needs no registration. A seed makes them repeatable."""
+    seed = seed or secrets.token_hex()
+    for number in count():
+        # 128 bits, the most that 2.25 allows.
+        digits = str(int.from_bytes(hashlib.sha256(f"{number} {seed}".encode()).digest()[:16]))
+        yield f"{root or '2.25'}.{digits}"[:64]
+
+
+def valid_value(source: Dataset, keyword: str, pattern: str) -> str | None:
+    value = str(source.get(keyword) or "").strip()
+    if keyword.endswith(("Date", "Time")):
+        value = re.sub(r"[-./]" if keyword.endswith("Date") else ":", "", value)  # as before DICOM 3
+    if re.fullmatch(pattern, value):
+        return value or None
+    if keyword in ("PatientName", "PatientID"):
+        raise Refusal(f"The {keyword} is not valid DICOM, and a shortened one could be another's. Correct it.")
+    return None
+
+
+def inherited_uid(source: Dataset, keyword: str) -> str:
+    """The source's UID. If an anonymiser removed it, one that is the same for every run on this series."""
+    return source.get(keyword) or next(new_uids(seed=f"{keyword} {source.get('SeriesInstanceUID')}"))
+
+
+def reference_to(image: Dataset) -> Dataset:
+    item = Dataset()
+    item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = image.SOPClassUID, image.SOPInstanceUID
+    return item
+
+
+def new_image(
+    patient: Dataset,
+    *,
+    sop_class: str,
+    modality: str,
+    number: int,
+    description: str,
+    sources: Sequence[Dataset],
+) -> Dataset:
+    """The first 16-bit image of a new series in the study and frame of reference of `patient`."""
+    image = highdicom.SOPClass(
+        study_instance_uid=inherited_uid(patient, "StudyInstanceUID"),
+        series_instance_uid=generate_uid(None),
+        series_number=number,
+        sop_instance_uid=generate_uid(None),
+        sop_class_uid=sop_class,
+        instance_number=1,
+        modality=modality,
+        manufacturer="synthct",
+        software_versions=f"synthct {__version__}",
+        series_description=description[:64],
+        transfer_syntax_uid=ExplicitVRLittleEndian,
+    )
+    image.SeriesDate, image.SeriesTime = datetime.now().strftime("%Y%m%d %H%M%S").split()
+    image.FrameOfReferenceUID = inherited_uid(patient, "FrameOfReferenceUID")
+    for keyword, pattern in (REQUIRED | OPTIONAL).items():
+        if (value := valid_value(patient, keyword, pattern)) or keyword in REQUIRED:
+            setattr(image, keyword, value)
+    body_part = valid_value(patient, "BodyPartExamined", "BRAIN|HEAD|HEADNECK|NECK|CHEST|PELVIS|ABDOMEN")
+    if body_part:
+        image.BodyPartExamined = body_part
+    else:  # it may be a paired part, for which the attribute is required
+        image.Laterality = valid_value(patient, "Laterality", "[LR]")
+    if identified := [source for source in sources if source.get("SOPInstanceUID")]:
+        image.SourceImageSequence = [reference_to(source) for source in identified]
+    image.SamplesPerPixel, image.PhotometricInterpretation = 1, "MONOCHROME2"
+    image.BitsAllocated, image.BitsStored, image.HighBit, image.PixelRepresentation = 16, 16, 15, 0
+    return image
+
+
+def set_character_set(image: Dataset) -> None:
+    """Latin-1 where it is enough, because some planning systems cannot read UTF-8."""
+    text = "".join(str(element.value) for element in image if element.VR in ("PN", "LO", "SH", "ST", "LT"))
+    image.SpecificCharacterSet = "ISO_IR 100" if max(map(ord, text)) < 256 else "ISO_IR 192"

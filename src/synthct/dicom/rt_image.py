@@ -1,0 +1,109 @@
+"""Radiographs as RT Images, the one projection object that carries distances and an isocentre."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from pydicom import Dataset, dcmwrite
+from pydicom.uid import RTImageStorage, generate_uid
+
+from synthct.dicom.derived import RESEARCH_ONLY, decimals, new_image, set_character_set
+from synthct.dicom.frames import Frame, pixels_of
+from synthct.errors import Refusal
+from synthct.projection.geometry import Radiograph, View
+from synthct.volumes.grid import swap_lps_and_ras
+
+MODALITIES = ("RTIMAGE", "DX", "CR")
+RESCALE_TYPE = "MM OF WATER"
+MM_PER_LEVEL = 0.02
+SERIES_NUMBER = 9101
+# By the axis from the isocentre to the source: file name, gantry angle, and where rows and columns point.
+VIEWS = {1: ("pa", 180, ["R", "F"]), 0: ("lateral", 270, ["A", "F"])}
+
+
+def write_radiographs(radiographs: list[Radiograph], patient: Dataset, sources: list[Dataset], folder: Path) -> None:
+    """`pa.dcm` and `lateral.dcm`, in one new series."""
+    image = new_image(
+        patient,
+        sop_class=RTImageStorage,
+        modality="RTIMAGE",
+        number=SERIES_NUMBER,
+        description="DRR",
+        sources=sources,
+    )
+    image.ImageType, image.ConversionType, image.RTImagePlane = (
+        ["DERIVED", "SECONDARY", "DRR"],
+        "WSD",
+        "NORMAL",
+    )
+    image.DerivationDescription = f"Rendered from a CT without its couch. {RESEARCH_ONLY}"
+    image.OperatorsName = image.RadiationMachineName = image.PrimaryDosimeterUnit = None
+    # The room is simulated, so the patient lies in it one way, however they lay in the scanner.
+    image.PatientPosition, image.PatientSupportAngle, image.XRayImageReceptorAngle = "HFS", 0, 0
+    image.RescaleIntercept, image.RescaleSlope, image.RescaleType = 0, MM_PER_LEVEL, RESCALE_TYPE
+    image.PixelIntensityRelationship, image.PixelIntensityRelationshipSign = "LOG", -1
+    for keyword in ("BodyPartExamined", "Laterality"):  # the RT Series module has neither
+        image.pop(keyword, None)
+    set_character_set(image)
+    for number, (water_mm, view, isocentre_mm) in enumerate(radiographs, 1):
+        name, image.GantryAngle, image.PatientOrientation = VIEWS[view.depth_axis]
+        image.SOPInstanceUID, image.InstanceNumber, image.RTImageLabel = (
+            generate_uid(None),
+            number,
+            name.upper(),
+        )
+        image.Columns, image.Rows = water_mm.shape
+        pixel_mm = view.detector.spacing_mm[:2]
+        image.ImagePlanePixelSpacing = decimals(pixel_mm[::-1])
+        image.RTImagePosition = decimals((np.array(water_mm.shape) - 1) / 2 * pixel_mm * (-1, 1))
+        centres_mm = (np.zeros(3), view.detector.corners_mm().mean(0))
+        image.RadiationMachineSAD, image.RTImageSID = decimals(np.linalg.norm(view.source_mm - centres_mm, axis=1))
+        image.IsocenterPosition = decimals(swap_lps_and_ras(isocentre_mm))
+        image.WindowCenter, image.WindowWidth = decimals([water_mm.max().item() / 2, max(water_mm.max().item(), 1)])
+        levels = (water_mm / MM_PER_LEVEL).round().clamp(0, 65535).numpy().astype("<u2")
+        image.add_new("PixelData", "OW", levels.T.tobytes())
+        dcmwrite(folder / f"{name}.dcm", image, enforce_file_format=True)
+
+
+def read_radiograph(image: Dataset) -> Radiograph:
+    if image.Modality != "RTIMAGE" or image.get("RescaleType") != RESCALE_TYPE:
+        raise Refusal(
+            "The radiographs' pixels are not calibrated in mm of water. The model has only learnt from DRRs, "
+            "as synthct drr makes them."
+        )
+    expected = {
+        "PatientPosition": "HFS",
+        "RTImagePlane": "NORMAL",
+        "PatientSupportAngle": 0,
+        "XRayImageReceptorAngle": 0,
+    }
+    for keyword, value in expected.items():
+        if (image.get(keyword) or value) != value:
+            raise Refusal(f"The radiograph's {keyword} is {image.get(keyword)}; only {value} is supported.")
+    frame = Frame(image)
+    (degrees,), (isocentre_distance_mm,), (detector_distance_mm,) = (
+        frame.numbers(keyword, 1) for keyword in ("GantryAngle", "RadiationMachineSAD", "RTImageSID")
+    )
+    pixel_mm = frame.numbers("ImagePlanePixelSpacing", 2)[::-1]
+    if min(isocentre_distance_mm, detector_distance_mm, *pixel_mm) <= 0:
+        raise Refusal("A radiograph's distances or pixel spacing are not above zero. Export it again.")
+    (pixels,) = pixels_of([frame])
+    shape = pixels.T.shape
+    offset_mm = frame.numbers("RTImagePosition", 2) + (np.array(shape) - 1) / 2 * pixel_mm * (1, -1)
+    if image.get("XRayImageReceptorTranslation"):
+        offset_mm += frame.numbers("XRayImageReceptorTranslation", 3)[:2]
+    view = View.of_gantry(
+        degrees,
+        source_to_isocentre_mm=isocentre_distance_mm,
+        source_to_detector_mm=detector_distance_mm,
+        shape=shape,
+        pixel_mm=tuple(pixel_mm),
+        offset_mm=tuple(offset_mm),
+    )
+    return Radiograph(torch.from_numpy(pixels.T.copy()), view, swap_lps_and_ras(frame.numbers("IsocenterPosition", 3)))
+
+
+def read_radiographs(images: list[Dataset]) -> list[Radiograph]:
+    if len({image.get("FrameOfReferenceUID") for image in images}) > 1:
+        raise Refusal("The radiographs lie in different frames of reference. Give two views of one set-up.")
+    return [read_radiograph(image) for image in images]
