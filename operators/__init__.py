@@ -1,0 +1,1 @@
+"""MONAI Deploy operators, each a thin wrapper of one library step."""

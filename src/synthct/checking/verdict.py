@@ -1,0 +1,21 @@
+"""What an input check finds."""
+
+from typing import NamedTuple
+
+from synthct.errors import Refusal
+
+
+class Verdict(NamedTuple):
+    """`strangeness` is the distance from the training data, over the greatest that is accepted."""
+
+    strangeness: float | None
+    problem: str | None
+
+
+def unsuitable(problems: dict[str, str]) -> Refusal:
+    """From each bundle's name to its objection."""
+    reasons = "; ".join(f"for {name}, {problem}" for name, problem in problems.items())
+    return Refusal(
+        f"The MR fails the input check: {reasons}. It may be another body part or contrast. "
+        "Give a suitable scan, fine-tune a bundle, or use --force."
+    )

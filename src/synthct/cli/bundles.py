@@ -1,0 +1,18 @@
+"""List the shipped models."""
+
+from argparse import ArgumentParser
+
+from synthct.catalogue import find_bundle, read_metadata, shipped_bundles
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--path", metavar="NAME", help="print only this bundle's folder")
+
+
+def execute(path: str | None = None) -> None:
+    if path:
+        print(find_bundle(path))
+        return
+    for root in shipped_bundles():
+        metadata = read_metadata(root)
+        print(f"{root.name} {metadata['version']}\n  {metadata['task']}\n  {root}")

@@ -1,0 +1,20 @@
+"""Run on generated phantoms; needs no data."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from synthct.cli.run import summary
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, default=Path("out/demo"), metavar="OUT", help="default: out/demo")
+
+
+def execute(output: Path) -> None:
+    from synthct.phantoms.demo import run_demo
+
+    for folder, status in run_demo(output).items():
+        print(f"{folder} (a generated PHANTOM, not a patient)\n  {summary(status)}")
+    print(
+        "The head phantom is made of ellipsoids, so the check that guards real use turns it down; the demo forces it."
+    )

@@ -1,0 +1,39 @@
+"""Score a bundle or another tool against real CTs, compare two results, or join folds."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+import synthct
+from synthct.cli import options
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--data", dest="dataset_dir", type=Path, metavar="DATA", help="the real CTs, one folder a case")
+    what.add_argument("--compare", nargs=2, type=Path, metavar="RESULT", help="test two results for a difference")
+    what.add_argument("--join-folds", nargs="+", type=Path, metavar="RESULT", help="summarise a cross-validation")
+    options.add_bundle(parser, "the bundle to score")
+    parser.add_argument("--predictions", type=Path, metavar="DIR", help="score DIR/<case>/ct.nii.gz instead")
+    parser.add_argument("--held-out", action="store_true", help="only the cases that the bundle's training left out")
+    parser.add_argument("--lpips", action="store_true", help="add LPIPS for chests; downloads VGG-16 once")
+    options.add_output(parser, "OUT", "gets metrics.csv, metrics.json and differences.html")
+    options.add_overwrite(parser)
+    options.add_inference_settings(parser)
+
+
+def print_table(rows: dict[str, dict[str, Any]]) -> None:
+    print(" " * 26 + "".join(f"{column:>16}" for column in next(iter(rows.values()))))
+    for name, row in rows.items():
+        print(f"{name:26}" + "".join(" " * 16 if value is None else f"{value:16.4g}" for value in row.values()))
+
+
+def execute(compare: list[Path] | None = None, join_folds: list[Path] | None = None, **arguments: Any) -> None:
+    from synthct.evaluation import statistics
+
+    output = {key: arguments[key] for key in ("output_dir", "overwrite")}
+    if compare:
+        print_table(statistics.compare(compare[0], compare[1], **output))
+    else:
+        result = statistics.join_folds(join_folds, **output) if join_folds else synthct.evaluate(**arguments)
+        print_table(result["summary"])

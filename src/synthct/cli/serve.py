@@ -1,0 +1,25 @@
+"""Run a DICOM node: studies in, synthetic CTs out."""
+
+from argparse import ArgumentParser
+from contextlib import suppress
+from pathlib import Path
+
+from synthct.catalogue import find_bundles
+from synthct.cli import options
+from synthct.site_settings import read_site
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_site(parser, required=True)
+    parser.add_argument("--spool", type=Path, required=True, metavar="DIR", help="holds studies until delivered")
+    options.add_bundles(parser)
+    options.add_device(parser)
+
+
+def execute(site: Path, spool: Path, bundles: list[str] | None = None, device: str | None = None) -> None:
+    settings, roots = read_site(site), find_bundles(bundles)
+    from synthct.jobs.models import Models
+    from synthct.node.service import Node
+
+    with suppress(KeyboardInterrupt):  # how a service is meant to be stopped
+        Node(spool, Models(roots, {"device": device}), settings).run()

@@ -1,0 +1,1 @@
+"""One run, from the input files to the output folder. Every interface goes through here."""

@@ -1,0 +1,90 @@
+"""Running one exam, or every case of a data set."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from synthct.catalogue import find_bundles
+from synthct.errors import Refusal
+from synthct.folders import files_under
+from synthct.jobs.job import Job
+from synthct.jobs.models import Models
+from synthct.jobs.status import Status
+from synthct.progress import each
+from synthct.site_settings import read_site
+from synthct.volumes.files import VOLUME_SUFFIXES
+
+LOG = logging.getLogger(__name__)
+
+
+class Task(NamedTuple):
+    inputs: list[Path]
+    output_dir: Path
+
+
+def find_tasks(inputs: str | Path | Sequence[str | Path], output_dir: str | Path) -> list[Task]:
+    """One task for each `<case>/mr.nii.gz` of a data set; else one for the whole input."""
+    paths = [Path(inputs)] if isinstance(inputs, str | Path) else [Path(path) for path in inputs]
+    names = {f"mr{suffix}" for suffix in VOLUME_SUFFIXES}
+    cases = sorted({mr.parent for mr in files_under(paths) if mr.name in names}) if len(paths) == 1 else []
+    if paths[0].is_file() or paths[0] in cases:
+        cases = []
+    tasks = [Task([case], Path(output_dir) / case.relative_to(paths[0])) for case in cases]
+    return tasks or [Task(paths, Path(output_dir))]
+
+
+def run_tasks(tasks: Sequence[Task], output_dir: Path, models: Models, **options: Any) -> dict[str, Any]:
+    """A lone exam raises what stops it. In a data set, a bad case is recorded and the rest go on."""
+    if tasks[0].output_dir == output_dir:
+        return Job(*tasks[0], models, **options).run()
+    summary, cases = Status(output_dir), {}
+    for number, task in enumerate(each(tasks, "Cases"), 1):
+        job = Job(*task, models, **options)
+        try:
+            job.run()
+        except Exception:  # the case's own status.json has the cause
+            LOG.warning("Case %d of %d: %s", number, len(tasks), job.status.record["reason"])
+        record = cases[task.output_dir.relative_to(output_dir).as_posix()] = job.status.record
+        summary.record.update({key: record[key] for key in ("bundle", "bundle_version", "settings") if record[key]})
+    counts = Counter(record["status"] for record in cases.values())
+    summary.record["cases"] = {name: record["status"] for name, record in cases.items()}
+    for stage in summary.record["seconds"]:
+        summary.record["seconds"][stage] = round(sum(record["seconds"][stage] for record in cases.values()), 3)
+    if counts["ok"] == len(cases):
+        summary.succeed([])
+        return summary.record
+    reason = f"{len(cases) - counts['ok']} of {len(cases)} cases gave no CT. status.json lists them."
+    with summary.stage():
+        raise RuntimeError(reason) if counts["failed"] else Refusal(reason)
+
+
+def run(
+    inputs: str | Path | Sequence[str | Path],
+    output_dir: str | Path,
+    *,
+    bundle: str | Path | None = None,
+    series: str | None = None,
+    overwrite: bool = False,
+    force: bool = False,
+    site: str | Path | None = None,
+    device: str | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Do what `synthct run` does, and return the content of `status.json`.
+
+    Args:
+        site: a file of site settings.
+        settings: arguments for the bundle's inferer, such as `steps`, `samples`, `seed` and `precision`.
+
+    Raises:
+        Refusal: the input cannot give a right CT.
+    """
+    with Status(Path(output_dir)).stage():
+        roots, site_settings = find_bundles([bundle] if bundle else None), read_site(site)
+        tasks = find_tasks(inputs, output_dir)
+    models = Models(roots, {"device": device, "settings": settings})
+    return run_tasks(
+        tasks, Path(output_dir), models, series=series, overwrite=overwrite, force=force, site=site_settings
+    )

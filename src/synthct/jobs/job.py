@@ -1,0 +1,129 @@
+"""The steps of a run. The command line calls them in turn, and each operator wraps one."""
+
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from monai.data import MetaTensor
+
+from synthct.atomic import staged
+from synthct.checking.verdict import Verdict, unsuitable
+from synthct.dicom.ct_series import FAILED_CHECK, Provenance, write_ct_series
+from synthct.dicom.selection import SeriesRules
+from synthct.errors import Refusal
+from synthct.jobs.exam import MR, Exam, read_exam
+from synthct.jobs.models import Models
+from synthct.jobs.status import Status
+from synthct.pictures.preview import draw_preview
+from synthct.site_settings import Site, read_site
+from synthct.volumes.files import write_volume
+
+DICOM_RESULT, NIFTI_RESULT, PREVIEW = "ct", "ct.nii.gz", "preview.png"
+OUTPUTS = (DICOM_RESULT, NIFTI_RESULT, PREVIEW)
+
+
+@dataclass
+class Job:
+    """Any step that fails records why in `status.json`, and raises.
+
+    Args:
+        force: go on with an input that fails the check, and say so in every output.
+        repeatable_uids: derive the UIDs from the result, so that making it twice makes one series.
+    """
+
+    inputs: list[Path]
+    output_dir: Path
+    models: Models
+    series: str | None = None
+    overwrite: bool = False
+    force: bool = False
+    site: Site = field(default_factory=read_site)
+    repeatable_uids: bool = False
+
+    def __post_init__(self) -> None:
+        self.status = Status(self.output_dir)
+
+    def run(self) -> dict[str, Any]:
+        self.write(self.infer(self.check(self.preprocess(self.read()))))
+        return self.status.record
+
+    def read(self) -> Exam:
+        if self.output_dir.is_file():
+            raise Refusal("The output path is a file. Give a folder.")
+        with self.status.stage():
+            self._check_output_is_free()
+            self.status.save()
+        with self.status.stage("read"):
+            rules = SeriesRules(**self.site["series"], wanted_description=self.models.wanted_description)
+            self.exam = read_exam(self.inputs, self.models.modalities, self.series, rules)
+            self.candidates = self.models.taking(self.exam.modality)
+            self._use(self.candidates[0])
+        return self.exam
+
+    def preprocess(self, exam: Exam) -> dict[str, Any]:
+        with self.status.stage("infer"):
+            return self.bundle.preprocess(exam.image)
+
+    def check(self, prepared: dict[str, Any]) -> dict[str, Any]:
+        """Settle on the first bundle that accepts the exam, and give the exam as that one prepares it."""
+        judged: list[tuple[Verdict, Path, dict[str, Any]]] = []
+        for root in self.candidates:
+            if judged:
+                with self.status.stage("read"):
+                    self._use(root)
+                prepared = self.preprocess(self.exam)
+            with self.status.stage("infer"):
+                judged.append((self.bundle.check(prepared), root, prepared))
+            if not judged[-1][0].problem:
+                break
+        with self.status.stage():
+            self.verdict, root, prepared = min(judged, key=lambda j: (bool(j[0].problem), j[0].strangeness or 0))
+            self._use(root)
+            self.status.record["check"] = {
+                **self.verdict._asdict(),
+                "overridden": bool(self.force and self.verdict.problem),
+            }
+            if self.verdict.problem and not self.force:
+                raise unsuitable({root.name: str(verdict.problem) for verdict, root, _ in judged})
+        return prepared
+
+    def _use(self, root: Path) -> None:
+        self.bundle = self.models.bundle(root)
+        self.status.record.update(
+            bundle=self.bundle.name, bundle_version=self.bundle.version, settings=self.bundle.settings
+        )
+
+    def infer(self, prepared: dict[str, Any]) -> MetaTensor:
+        with self.status.stage("infer"):
+            ct = self.bundle.infer(prepared)
+        self.status.record.update(ct.meta.get("findings", {}))
+        return ct
+
+    def write(self, ct: MetaTensor) -> None:
+        exam, bundle = self.exam, self.bundle
+        outputs = [DICOM_RESULT if exam.sources else NIFTI_RESULT, PREVIEW]
+        with self.status.stage("write"), ExitStack() as drafts:
+            result, preview = (drafts.enter_context(staged(self.output_dir / name)) for name in outputs)
+            made = Provenance(bundle.name, bundle.version, self.verdict.problem)
+            warnings = "PHANTOM, not a patient. " * exam.is_phantom + f"{FAILED_CHECK}. " * bool(made.failed_check)
+            mr = exam.image if exam.modality == MR else None
+            draw_preview(ct, mr, f"{warnings}Synthetic CT by {made}. Research only.").save(preview, compress_level=1)
+            if exam.sources:
+                write_ct_series(ct, exam.sources, result, made, self.site["output"], self.repeatable_uids)
+            else:
+                write_volume(ct, result)
+        for name in set(self.status.earlier_outputs) & set(OUTPUTS) - set(outputs):
+            stale = self.output_dir / name
+            shutil.rmtree(stale) if stale.is_dir() else stale.unlink(missing_ok=True)
+        self.status.succeed(outputs)
+
+    def _check_output_is_free(self) -> None:
+        for name in OUTPUTS:
+            if not (self.output_dir / name).exists():
+                continue
+            if name not in self.status.earlier_outputs:  # it may be the patient's real CT
+                raise Refusal(f"The output folder has a {name} that synthct did not write. Choose another folder.")
+            if not self.overwrite:
+                raise Refusal("The output folder holds an earlier result. Choose another, or add --overwrite.")

@@ -1,0 +1,1 @@
+"""Generated stand-ins for patients, for the demo and the tests."""

@@ -1,0 +1,32 @@
+"""A synthetic CT beside the real one."""
+
+import torch
+from monai.data import MetaTensor
+from PIL import Image
+
+from synthct.cases import Case
+from synthct.hounsfield import AIR_HU
+from synthct.pictures.planes import cut, grey, panel, plane_grids, sheet
+from synthct.volumes.grid import Grid
+
+WINDOW_HU = (-1000, 1200)
+FULL_COLOUR_HU = 500
+
+
+def draw_differences(ct: MetaTensor, case: Case) -> Image.Image:
+    rows = []
+    for plane, grid in plane_grids(Grid.of(case.ct)).items():
+        real, synthetic = cut(case.ct, grid, AIR_HU), cut(ct, grid, AIR_HU)
+        over, under = (grey(sign * (synthetic - real), 0, FULL_COLOUR_HU) for sign in (1, -1))
+        colours = torch.stack([1 - under, 1 - over - under, 1 - over], dim=-1)
+        colours[cut(case.mask, grid, 0) < 0.5] = 0.3
+        shades = {
+            "Real CT": grey(real, *WINDOW_HU),
+            "Synthetic CT": grey(synthetic, *WINDOW_HU),
+            "Difference": colours,
+        }
+        rows.append([panel(values, label, plane) for label, values in shades.items()])
+    return sheet(
+        rows,
+        f"Red: synthetic too high. Blue: too low. Full colour is {FULL_COLOUR_HU} HU. Grey is not scored.",
+    )

@@ -1,0 +1,27 @@
+"""`preview.png`."""
+
+from monai.data import MetaTensor
+from PIL import Image
+
+from synthct.hounsfield import AIR_HU
+from synthct.pictures.planes import cut, grey, panel, plane_grids, sheet
+from synthct.volumes.grid import Grid
+
+WINDOWS_HU = {"wide": (-1000, 1500), "soft tissue": (-160, 240)}
+
+
+def draw_preview(ct: MetaTensor, mr: MetaTensor | None, title: str) -> Image.Image:
+    """One column a plane: the MR, if there is one, above the CT in two windows."""
+    columns = []
+    for plane, grid in plane_grids(Grid.of(ct)).items():
+        column = []
+        if mr is not None:
+            pixels = cut(mr, grid, 0).nan_to_num(0, 0, 0)
+            column.append(
+                panel(grey(pixels, pixels.min().item(), pixels.quantile(0.995).item()), f"MR, {plane}", plane)
+            )
+        pixels = cut(ct, grid, AIR_HU)
+        for name, (low, high) in WINDOWS_HU.items():
+            column.append(panel(grey(pixels, low, high), f"Synthetic CT, {name} ({low} to {high} HU)", plane))
+        columns.append(column)
+    return sheet(list(zip(*columns, strict=True)) if len(columns) > 1 else columns, title)
