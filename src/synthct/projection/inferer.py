@@ -1,0 +1,112 @@
+"""From two prepared radiographs to a CT in HU."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.inferers import Inferer
+from torch import Tensor
+
+from synthct.errors import Refusal
+from synthct.hounsfield import AIR_HU
+from synthct.networks.perx2ct import PerX2CT
+from synthct.precision import Precision, batch_pixels, choose_dtype, tuned_copy
+from synthct.progress import share_done
+from synthct.projection.consistency import ProjectionMatch
+from synthct.projection.geometry import View
+from synthct.projection.preprocess import WATER_UNIT_MM
+from synthct.projection.render import to_hu
+from synthct.volumes.grid import Grid, swap_lps_and_ras, voxels_of
+from synthct.volumes.resample import resample, resize
+
+AIR_DENSITY = 0.02
+
+
+@dataclass
+class ProjectionInferer(Inferer):
+    """Decodes every slice of three planes, averages them, and matches the result to the radiographs.
+
+    Args:
+        size, voxel_mm: the cube that is returned, about the isocentre.
+        working_size: the cube that is reconstructed. It is larger, because rays cross the whole body.
+        match_rounds: rounds of the step that makes the CT's projections match the input; 0 for none.
+        region: x, y and z of a centre in DICOM patient coordinates, and a side, all in mm. That cube is
+            returned instead, rebuilt in `size` voxels a side.
+    """
+
+    size: int
+    voxel_mm: float
+    working_size: int
+    match_rounds: int = 2
+    region: list[float] | None = None
+    precision: Precision = "auto"
+
+    @torch.no_grad()
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **geometry: Any) -> list[MetaTensor]:
+        """`inputs` is one exam, (1, 4, columns, rows); `geometry` its `views` and `isocentre_mm`."""
+        views, isocentre_mm = geometry["views"], geometry["isocentre_mm"]
+        working = Grid.centred([self.working_size] * 3, [self.voxel_mm] * 3)
+        wanted = self._wanted_grid(isocentre_mm)
+        planes_of = self._decoder(inputs, network, views)
+
+        planes = planes_of(working)
+        density = planes.mean(0)
+        match = ProjectionMatch(density, working, views, inputs[0, ::2] * WATER_UNIT_MM, inputs[0, 1::2])
+        findings = {"projection_mismatch_before_percent": match.mismatch_percent(density)}
+        # Where the planes disagree the network is least sure, so most of the correction belongs there.
+        freedom = (planes.amax(0) - planes.amin(0) + self.floor).mul_(density > AIR_DENSITY)
+        density = match.refine(density, freedom, self.match_rounds)
+        findings["projection_mismatch_percent"] = match.mismatch_percent(density)
+
+        density = voxels_of(resample(working.holding(density), wanted, 0))
+        if self.region:
+            zoomed = Grid.centred(working.shape, wanted.spacing_mm.tolist(), wanted.corners_mm().mean(0))
+            detail = self._finer_than_voxels(zoomed.holding(planes_of(zoomed).mean(0)))
+            density = density + voxels_of(resample(zoomed.holding(detail), wanted, 0))
+        ct = wanted.shifted(isocentre_mm).holding(to_hu(density).where(density > AIR_DENSITY, AIR_HU).cpu())
+        ct.meta["findings"] = {name: round(value, 3) for name, value in findings.items()}
+        return [ct]
+
+    floor: float = 0.02
+
+    def _wanted_grid(self, isocentre_mm: np.ndarray) -> Grid:
+        if not self.region:
+            return Grid.centred([self.size] * 3, [self.voxel_mm] * 3)
+        *centre_lps_mm, side_mm = self.region
+        offset_mm, whole_mm = swap_lps_and_ras(centre_lps_mm) - isocentre_mm, self.size * self.voxel_mm
+        if not (whole_mm / 4 <= side_mm <= whole_mm and np.abs(offset_mm).max() + side_mm / 2 <= whole_mm / 2):
+            centre = swap_lps_and_ras(isocentre_mm).round().tolist()
+            raise Refusal(
+                f"The region must be at least {whole_mm / 4:.0f} mm wide and lie inside the {whole_mm:.0f} mm "
+                f"cube about the isocentre, {centre}."
+            )
+        return Grid.centred([self.size] * 3, [side_mm / self.size] * 3, offset_mm)
+
+    def _finer_than_voxels(self, zoomed: MetaTensor) -> Tensor:
+        """A zoomed slice lacks the rest of the body, so only its fine detail is better than the whole's."""
+        grid = Grid.of(zoomed)
+        coarse = tuple(np.round(grid.extent_mm / self.voxel_mm / 2).astype(int).tolist())
+        return voxels_of(zoomed) - voxels_of(resize(resize(zoomed, coarse), grid.shape))
+
+    def _decoder(self, inputs: Tensor, network: PerX2CT, views: list[View]) -> Callable[[Grid], Tensor]:
+        """Encodes once, and gives the function from a grid to its three planes' densities (3, X, Y, Z)."""
+        dtype = choose_dtype(self.precision, inputs.device)
+        network = tuned_copy(network, dtype)
+        encoding = network.encode(inputs)
+        matrices = torch.stack([view.matrix() for view in views]).to(inputs.device)
+
+        def planes_of(grid: Grid) -> Tensor:
+            points_mm, planes = grid.points_mm().to(inputs.device), inputs.new_empty(3, *grid.shape)
+            with share_done("Reconstructing") as advance:
+                for axis in range(3):
+                    slices = planes[axis].movedim(axis, 0)
+                    count = max(1, batch_pixels(inputs.device) // slices[0].numel())
+                    for batch, points in zip(slices.split(count), points_mm.movedim(axis, 0).split(count), strict=True):
+                        batch[:] = network.decode(encoding, matrices[None], points.contiguous()[None])[0]
+                        advance(batch.numel() / planes.numel())
+            return planes.clamp_min_(0)
+
+        return planes_of
