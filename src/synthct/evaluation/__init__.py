@@ -1,0 +1,1 @@
+"""Scoring synthetic CTs against real ones."""

@@ -1,0 +1,1 @@
+"""From a hospital export to a training set."""

@@ -1,0 +1,1 @@
+"""Training a bundle into a new bundle."""

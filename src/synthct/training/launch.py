@@ -1,0 +1,53 @@
+"""`synthct train`: runs a bundle's train config, as `python -m monai.bundle run` would."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from monai.bundle import ConfigParser
+
+from synthct.catalogue import find_bundle, find_overlay, read_json
+from synthct.errors import Refusal, unwrapping_refusals
+from synthct.precision import choose_device
+from synthct.training.export import TRAIN_CONFIG
+
+
+def train(
+    bundle: str | Path,
+    dataset_dir: str | Path,
+    output_dir: str | Path,
+    *,
+    overlays: Sequence[str | Path] = (),
+    device: str | None = None,
+    **settings: Any,
+) -> None:
+    """Train into the new bundle `output_dir`, or resume the run that was making it.
+
+    Args:
+        overlays: shipped overlays' names, or JSON files, applied in order.
+        settings: entries of the train config's `settings`, such as `max_minutes` or `from_scratch`.
+    """
+    root = find_bundle(bundle)
+
+    def configured(names: Sequence[str | Path]) -> ConfigParser:
+        parser = ConfigParser(read_json(root / TRAIN_CONFIG))
+        if unknown := settings.keys() - parser["settings"].keys():
+            raise Refusal(f"The bundle has no training setting {', '.join(sorted(unknown))}.")
+        for name in names:
+            try:
+                parser.update(read_json(find_overlay(name)))
+            except KeyError as error:
+                raise Refusal(f"The overlay {name} does not fit this bundle, which has no {error}.") from error
+        parser["settings"].update(settings)
+        return parser
+
+    parser = configured(overlays)
+    if not parser["settings"]["from_scratch"]:
+        parser = configured(["fine_tune", *overlays])
+    # As Path objects, because MONAI would read a string that starts with $, @ or % as config syntax.
+    parser.update({"bundle_root": root, "dataset_dir": Path(dataset_dir), "output_dir": Path(output_dir)})
+    if device:
+        parser["device"] = choose_device(device)
+    with unwrapping_refusals():
+        for stage in ("initialize", "run", "finalize"):
+            parser.get_parsed_content(stage, default=None)

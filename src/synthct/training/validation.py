@@ -1,0 +1,46 @@
+"""Scoring a network during training, through the bundle's own inference path."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.utils.tensorboard import SummaryWriter
+
+from synthct.bundle import Bundle
+from synthct.cases import Case, naming
+from synthct.volumes.grid import voxels_of
+
+
+@dataclass
+class Validation:
+    bundle: Bundle
+    cases: list[Path]
+    read_case: Callable[[Path], Case]
+
+    def check(self) -> None:
+        """Meet a bad case now, not after the first epoch."""
+        for case in self.cases:
+            with naming(case):
+                self.bundle.preprocess(self.read_case(case).image)
+
+    def __call__(self, network: nn.Module, board: SummaryWriter, step: int) -> float | None:
+        """Mean MAE in HU, or None without cases. The first case is drawn beside its real CT."""
+        errors_hu = []
+        for case in self.cases:
+            image, ct, mask, _ = self.read_case(case)
+            synthetic, real = (
+                voxels_of(self.bundle.infer(self.bundle.preprocess(image), network)),
+                voxels_of(ct),
+            )
+            errors_hu.append((synthetic - real)[voxels_of(mask) > 0].abs().mean().item())
+            if case == self.cases[0]:
+                axis = real.shape.index(min(real.shape))
+                pair = torch.cat([v.select(axis, real.shape[axis] // 2).T for v in (synthetic, real)], dim=1)
+                board.add_image("validation/synthetic_and_real", (pair / 2000 + 0.5).clamp(0, 1), step, None, "HW")
+        if not errors_hu:
+            return None
+        mae_hu = sum(errors_hu) / len(errors_hu)
+        board.add_scalar("validation/mae_hu", mae_hu, step)
+        return mae_hu

@@ -1,0 +1,71 @@
+"""The shipped weights on real, public patients."""
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+import torch
+from scipy import ndimage
+
+import synthct
+from helpers import cli, dicom_errors, itk_series, status_of
+from synthct.dicom.files import find_images
+from synthct.dicom.stacks import find_stacks
+from synthct.dicom.volume import read_stack
+from synthct.jobs.exam import read_scan
+from synthct.volumes.grid import Grid, voxels_of
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "limit_hu"),
+    [("mr_to_ct_head", "brain", 80), ("mr_to_ct_limb", "limb", 54), ("xray_to_ct_chest", "chest", 110)],
+)
+def test_accuracy_on_val(shared, tmp_path, name, data, limit_hu):
+    summary = synthct.evaluate(shared / data / "val", tmp_path, bundle=name)["summary"]
+    assert summary["mae_hu"]["mean"] <= limit_hu
+    assert summary["refused_by_check"]["mean"] <= 0.05
+
+
+def test_a_real_head_has_brain_inside_a_closed_skull(archive, tmp_path):
+    assert cli("run", archive("head_t1_sagittal"), "-o", tmp_path) == 0
+    assert status_of(tmp_path)["bundle"] == "mr_to_ct_head" and dicom_errors(tmp_path / "ct/0100.dcm") == []
+    ct = itk_series(tmp_path / "ct")
+    hu, mr = (
+        sitk.GetArrayFromImage(image) for image in (ct, sitk.Resample(itk_series(archive("head_t1_sagittal")), ct))
+    )
+    assert (hu[mr > 300] > -500).mean() > 0.995
+    top = np.flatnonzero((hu > 300).any((1, 2)))[-1]
+    for axial in hu[top - 70 : top - 15]:
+        brain = ndimage.binary_fill_holes(axial > 300) & (axial < 100)
+        assert brain.sum() > 3000 and 20 < np.median(axial[brain]) < 45
+
+
+def test_a_limb_as_scanned_picks_the_limb_bundle(archive, tmp_path):
+    assert cli("run", archive("limb_unregistered"), "-o", tmp_path) == 0
+    assert status_of(tmp_path)["bundle"] == "mr_to_ct_limb"
+    hu = sitk.GetArrayFromImage(itk_series(tmp_path / "ct"))
+    assert all((axial > 600).sum() > 500 for axial in hu[8:-8])  # the femur, in every slice
+
+
+def test_each_bundle_refuses_what_is_not_its_own(archive, shared):
+    def shifted_ct(path):  # as a CT looks once its rescale is lost
+        ct = read_scan([path], "CT")[0]
+        return Grid.of(ct).holding(voxels_of(ct).clamp_min(-1000) + 1000)
+
+    vendors = archive("vendor_formats")
+    neither = [shifted_ct(vendors / "ct_ge_tilt_uneven"), shifted_ct(archive("limb_pair"))]
+    neither += [
+        read_stack(find_stacks(find_images([path]))[0])
+        for pattern in ("*fieldmap", "*xa10*", "*mosaic*")
+        for path in vendors.glob(pattern)
+    ]
+    neither += [Grid.centred((90, 100, 80), (1.5, 1.5, 1.5)).holding(torch.rand(90, 100, 80))]
+    limbs = [synthct.read_volume(path) for path in shared.glob("limb/val/*/mr.nii.gz")]
+    heads = [
+        read_scan([archive("head_t1_sagittal")], "MR")[0],
+        synthct.read_volume(shared / "brain/val/1BA032_axial/mr.nii.gz"),
+    ]
+    for name, others in (("mr_to_ct_head", limbs), ("mr_to_ct_limb", heads)):
+        bundle = synthct.Bundle(name)
+        for image in neither + others:
+            with pytest.raises(synthct.Refusal, match="input check"):
+                bundle.predict(image)
