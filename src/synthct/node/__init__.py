@@ -1,0 +1,1 @@
+"""`synthct serve`: a DICOM node that receives studies and sends synthetic CTs on."""

@@ -1,0 +1,77 @@
+import configparser
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pydicom
+
+import synthct
+from helpers import REPOSITORY, cli
+
+# Answers as Docker with buildx would, and keeps the build context in place of building it.
+DOCKER = """#!{python}
+import json, shutil, sys
+words = " ".join(sys.argv[1:])
+if "buildx ls" in words:
+    print(json.dumps({{"Name": "holoscan_app_builder", "Driver": "docker-container"}}))
+elif "buildx inspect" in words:
+    print("Name: holoscan_app_builder\\nDriver: docker-container")
+elif "image inspect" in words:
+    print(json.dumps([{{"Id": "sha256:0"}}]))
+elif "buildx build" in words:
+    shutil.copytree(sys.argv[-1], {context!r})
+"""
+
+
+def test_the_real_packager_gets_a_context_that_runs(tmp_path, monkeypatch, views_dir):
+    context, docker = tmp_path / "context", tmp_path / "bin/docker"
+    docker.parent.mkdir()
+    docker.write_text(DOCKER.format(python=sys.executable, context=str(context)))
+    docker.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{docker.parent}{os.pathsep}{os.environ['PATH']}")
+    (tmp_path / "site.json").write_text(json.dumps({"output": {"series_number": 42}}))
+    assert cli("package", "-t", "synthct:test", "--site", tmp_path / "site.json") == 0
+    assert sorted(path.name for path in (context / "models").iterdir()) == [
+        "mr_to_ct_head",
+        "mr_to_ct_limb",
+        "xray_to_ct_chest",
+    ]
+    assert "holoscan-cu13==4.2.0" in (context / "pip/requirements.txt").read_text()
+
+    paths = {"INPUT": views_dir, "OUTPUT": tmp_path / "out", "MODEL": context / "models"}
+    environment = os.environ | {f"HOLOSCAN_{name}_PATH": str(path) for name, path in paths.items()}
+    subprocess.run([sys.executable, context / "app"], env=environment, cwd=tmp_path, check=True)
+    assert pydicom.dcmread(tmp_path / "out/ct/0001.dcm").SeriesNumber == 42
+
+
+def test_the_apps_pins_and_version_are_the_packages():
+    setup = configparser.ConfigParser()
+    setup.read(REPOSITORY / "setup.cfg")
+    pins = setup["options"]["install_requires"].split() + setup["options.extras_require"]["deploy"].split()
+    assert (REPOSITORY / "app/requirements.txt").read_text().splitlines()[1:] == pins
+    assert f"version: {synthct.__version__}\n" in (REPOSITORY / "app/app.yaml").read_text()
+
+
+def test_the_wheel_holds_every_file_under_one_package(tmp_path):
+    folders = {
+        "src/synthct": "",
+        "app": "app/",
+        "bundles": "bundles/",
+        "configs": "configs/",
+        "operators": "operators/",
+    }
+    source, expected = tmp_path / "source", set()
+    for folder, inside in folders.items():
+        copy = shutil.copytree(REPOSITORY / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        expected |= {f"synthct/{inside}{path.relative_to(copy)}" for path in copy.rglob("*") if path.is_file()}
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(REPOSITORY / name, source)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation", "-w", tmp_path, source],
+        check=True,
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
