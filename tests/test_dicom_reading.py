@@ -67,9 +67,11 @@ def with_dicomdir(series, folder):
 
 
 def sent_twice(series, folder):
+    for image in series:
+        image.AcquisitionNumber = image.InstanceNumber // 4
     twin = copy.deepcopy(series[4])
     twin.SOPInstanceUID = uid.generate_uid()
-    save([*series, series[2], twin], folder)
+    save([*series, twin], folder)
 
 
 def with_localizer(series, folder):
@@ -183,6 +185,12 @@ def test_a_tilted_ct_with_two_slice_distances(tmp_path):
     assert_is_ramp(volume)
 
 
+def test_two_gaps_in_a_ct_do_not_pass_as_a_new_slice_distance(tmp_path):
+    series = small_series(AXIAL, Modality="CT", shape=(13, 12, 9))
+    with pytest.raises(Refusal, match="missing slice"):
+        read(save([*series[:4], series[6], *series[9:]], tmp_path), "CT")
+
+
 def changed(series, index, **tags):
     series[index].update(tags)
     return series
@@ -193,6 +201,7 @@ def changed(series, index, **tags):
     [
         (lambda s: s[:3] + s[4:], "missing slice"),
         (lambda s: s[:1] + s[2:], "missing slice"),
+        (lambda s: changed(s[:5], 0, ImagesInAcquisition=7), "5 of its 7"),
         (lambda s: changed(s, 2, PatientID="other"), "2 patients"),
         (lambda s: changed(s, 2, FrameOfReferenceUID="1.2"), "frames of reference"),
         (lambda s: changed(s, 2, ImagePositionPatient=s[1].ImagePositionPatient), "different images at one position"),
@@ -202,7 +211,7 @@ def changed(series, index, **tags):
             "not evenly",
         ),
         (lambda s: changed(s[:1], 0, Rows=60000, Columns=60000), "limit"),
-        (lambda s: s + small_series(SAGITTAL, SeriesNumber=4), "--series: 3 .*; 4 "),
+        (lambda s: s + small_series(SAGITTAL, SeriesNumber=4), "--series.*: 3 .*; 4 "),
     ],
 )
 def test_a_broken_series_is_refused_with_its_cause(tmp_path, series, cause):
@@ -210,11 +219,11 @@ def test_a_broken_series_is_refused_with_its_cause(tmp_path, series, cause):
         read(save(series(small_series()), tmp_path))
 
 
-@pytest.mark.parametrize("kept_bytes", [0, 100, 140, 300, 500, 800, -216, -20])
+@pytest.mark.parametrize("kept_bytes", [0, 100, 140, 175, 300, 395, 500, 800, -216, -20])
 def test_an_end_slice_cut_anywhere_is_refused_not_dropped(tmp_path, kept_bytes):
     last = save(small_series(), tmp_path) / "006.dcm"
     last.write_bytes(last.read_bytes()[:kept_bytes])
-    with pytest.raises(Refusal, match=r"006\.dcm.*truncated"):
+    with pytest.raises(Refusal, match="truncated or damaged: number 7 "):
         read(tmp_path)
 
 

@@ -86,7 +86,11 @@ def test_names_in_any_script_survive(tmp_path, echo, character_set, name, writte
 def test_invalid_and_missing_values_are_not_inherited(tmp_path, echo):
     invalid = {"StudyID": "x" * 30, "PatientSex": "female", "PatientBirthDate": "00000000", "StudyDate": "2024.02.29"}
     file = convert(
-        make_series(**invalid, FrameOfReferenceUID=None, PatientPosition=None, PatientAge="41"), tmp_path, echo
+        make_series(
+            **invalid, FrameOfReferenceUID=None, StudyInstanceUID="1.02.anon", PatientPosition=None, PatientAge="41"
+        ),
+        tmp_path,
+        echo,
     )[0]
     image = pydicom.dcmread(file)
     assert dicom_errors(file) == []

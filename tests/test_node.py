@@ -1,3 +1,4 @@
+import errno
 import ssl
 import subprocess
 import threading
@@ -11,6 +12,7 @@ from pynetdicom.sop_class import Verification
 
 from helpers import free_port, make_series
 from synthct import Refusal
+from synthct.jobs import job
 from synthct.jobs.models import Models
 from synthct.node.service import Node
 from synthct.node.spool import Spool
@@ -93,14 +95,30 @@ def test_a_broken_transfer_is_completed_or_refused_never_converted(tmp_path, ech
     series = make_series(shape=(9, 60, 46))
     with destination(site) as received, serving(tmp_path, echo, site) as spool:
         send(site, series[:5], "abort")
+        send(site, make_series(shape=(4, 6, 6), StudyInstanceUID=series[0].StudyInstanceUID, SeriesDescription="T2"))
         time.sleep(0.6)
-        assert len(list(spool.incoming.glob("*/*.dcm"))) == 5
+        assert len(list(spool.incoming.glob("*/*.dcm"))) == 9
         send(site, series[5:])
         until(lambda: len(received) == 9)
         site["node"]["abandon_minutes"] = 0
         send(site, make_series()[:5], "abort")
         until(lambda: list(spool.refused.glob("*/status.json")))
     assert "broke off" in next(spool.refused.glob("*/status.json")).read_text() and len(received) == 9
+
+
+def test_a_full_disk_only_delays_a_study(tmp_path, echo, site, monkeypatch):
+    accidents, write = [OSError(errno.ENOSPC, "full")] * 4, job.write_ct_series
+
+    def write_or_fail(*arguments):
+        if accidents:
+            raise accidents.pop()
+        write(*arguments)
+
+    monkeypatch.setattr(job, "write_ct_series", write_or_fail)
+    with destination(site) as received, serving(tmp_path, echo, site):
+        send(site, make_series(shape=(9, 60, 46)))
+        until(lambda: len(received) == 9)
+    assert not accidents
 
 
 def test_only_listed_callers_are_admitted(tmp_path, echo, site):

@@ -86,7 +86,8 @@ def test_an_export_becomes_an_anonymous_split_with_bad_pairs_set_aside(tmp_path,
         gzip.decompress(p.read_bytes()) if p.suffix == ".gz" else p.read_bytes() for p in data.rglob("*.*")
     )
     for secret in ("ID-4711", "QUIXOTE", "Sancho"):
-        assert secret.lower().encode() not in written.lower() and secret in (tmp_path / "key.csv").read_text()
+        assert secret.lower().encode() not in written.lower()
+    assert "case_0001,ID-4711" in (tmp_path / "key.csv").read_text()
     assert cli("prepare", raw, "-o", data) == 2
 
 

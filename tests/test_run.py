@@ -103,6 +103,24 @@ def test_a_real_ct_is_never_overwritten(tmp_path, pairs, echo):
     assert (data / "p0_axial/ct.nii.gz").read_bytes() == (pairs / "p0_axial/ct.nii.gz").read_bytes()
 
 
+def test_another_programs_status_is_never_overwritten(tmp_path, mr_dir, echo):
+    (tmp_path / "status.json").write_text('{"mine": 1}')
+    assert cli("run", mr_dir, "-o", tmp_path, "--bundle", echo, "--overwrite") == 2
+    assert status_of(tmp_path) == {"mine": 1}
+
+
+def test_a_series_that_stops_inside_the_body_says_where(tmp_path, echo):
+    assert cli("run", save(make_series()[:18], tmp_path / "in"), "-o", tmp_path, "--bundle", echo) == 0
+    assert status_of(tmp_path)["body_cut_off"] == ["head"]
+
+
+def test_a_synthetic_ct_is_never_taken_for_a_real_one(tmp_path, pairs, echo, capsys):
+    case = shutil.copytree(pairs / "p0_axial", tmp_path / "data/p0", ignore=shutil.ignore_patterns("ct.*"))
+    assert cli("run", case, "-o", case, "--bundle", echo) == 0
+    assert cli("evaluate", "--bundle", echo, "--data", case.parent, "-o", tmp_path / "scores") == 2
+    assert "is a synthetic CT" in capsys.readouterr().err
+
+
 def disk_full():
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

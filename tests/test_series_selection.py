@@ -3,6 +3,7 @@ import pytest
 from helpers import make_series
 from synthct import Refusal
 from synthct.dicom.selection import SeriesRules, choose_stack
+from synthct.dicom.volume import read_stack
 from synthct.site_settings import read_site
 
 RULES = SeriesRules(**read_site()["series"], wanted_description="t1|mprage")
@@ -16,6 +17,18 @@ def series(number, description="", kind="M", **tags):
 def test_the_t1_is_picked_from_a_whole_study():
     study = series(1, "t1 scout", "LOCALIZER") + series(2, "t2_tse") + series(3, "T1 FLAIR") + series(4, "other")
     assert choose_stack(study + series(5, Modality="CT"), "MR", None, RULES).label == "3"
+
+
+@pytest.mark.parametrize("rival", ["T1 localizer", "T1_map", "t2_tse_post1", "3D FLAIR"])
+def test_a_name_with_t1_in_it_is_not_enough(rival):
+    assert choose_stack(series(1, rival) + series(2, "3D TFE"), "MR", None, RULES).label == "2"
+
+
+def test_a_broken_series_matters_only_if_it_is_chosen():
+    study = series(1, "DTI", ImageOrientationPatient=[1, 0]) + series(2, "T1")
+    assert choose_stack(study, "MR", None, RULES).problem is None
+    with pytest.raises(Refusal, match="ImageOrientationPatient"):
+        read_stack(choose_stack(study, "MR", "1", RULES))
 
 
 def test_dixon_gives_its_in_phase_image():

@@ -13,10 +13,10 @@ def test_every_default_has_a_rule():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(tmp_path, encoding):
     (tmp_path / "site.json").write_bytes(
-        '{\r\n"output": {"scanner_name": " Köln ", "series_number": 7.0}}'.encode(encoding)
+        '{\r\n"output": {"scanner_name": " Ko\u0308ln\u00a0CT ", "series_number": 7.0}}'.encode(encoding)
     )
     output = read_site(tmp_path / "site.json")["output"]
-    assert (output["scanner_name"], output["series_number"], output["manufacturer"]) == ("Köln", 7, "synthct")
+    assert (output["scanner_name"], output["series_number"], output["manufacturer"]) == ("Köln CT", 7, "synthct")
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,14 @@ def test_a_truncated_file_is_refused(tmp_path, name):
         read_volume(tmp_path / name)
 
 
+def test_a_compressed_mha_with_damage_inside_is_refused(tmp_path):
+    sitk.WriteImage(to_itk(ramp(random_grid(5))), tmp_path / "a.mha", useCompression=True)
+    content = (tmp_path / "a.mha").read_bytes()
+    (tmp_path / "a.mha").write_bytes(content[:-500] + bytes(100) + content[-400:])
+    with pytest.raises(Refusal, match="damaged"):
+        read_volume(tmp_path / "a.mha")
+
+
 def test_metres_and_a_fourth_axis_of_one(tmp_path):
     image = nibabel.Nifti1Image(np.ones((4, 5, 6, 1), np.int16), np.diag([0.001, 0.002, 0.003, 1]))
     image.header.set_xyzt_units("meter")

@@ -62,7 +62,10 @@ def read_part(case: Path, stem: str) -> MetaTensor:
     path = find_volume(case, stem)
     if path is None:
         raise Refusal(f"It has no {stem}.nii.gz. Add one, or take the case out.")
-    return read_volume(path)
+    volume = read_volume(path)
+    if volume.meta.get("is_synthetic"):
+        raise Refusal(f"Its {stem}.nii.gz is a synthetic CT that synthct wrote. Give the real one.")
+    return volume
 
 
 def check_is_hu(ct: MetaTensor) -> MetaTensor:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
@@ -106,17 +107,18 @@ def read_site(path: Path | str | None = None) -> Site:
             if key not in RULES[section]:
                 raise Refusal(f"There is no site setting {section}.{key}. There are {', '.join(RULES[section])}.")
             is_valid, description = RULES[section][key]
-            if value is not None and not is_valid(value := tidied(value)):
+            if value is None:
+                continue
+            if not is_valid(tidied(value)):
                 raise Refusal(f"The site setting {section}.{key} is {value!r}. It must be {description}.")
-            if value is not None:
-                site[section][key] = Path(path).parent / value if key.startswith("tls_") else value
+            site[section][key] = Path(path).parent / value if key.startswith("tls_") else tidied(value)
     return site
 
 
 def tidied(value: Any) -> Any:
-    """Outer spaces mean nothing in DICOM, and JSON does not tell 104.0 from 104."""
+    """Outer and no-break spaces are never meant, and JSON does not tell 104.0 from 104."""
     if isinstance(value, list):
         return [tidied(entry) for entry in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return value.strip() if isinstance(value, str) else value
+    return unicodedata.normalize("NFKC", value).strip() if isinstance(value, str) else value

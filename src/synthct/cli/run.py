@@ -36,6 +36,8 @@ def summary(status: dict[str, Any]) -> str:
     made = f"{len(status['cases'])} cases" if "cases" in status else ", ".join(status["outputs"])
     seconds = ", ".join(f"{stage} {value:.1f} s" for stage, value in status["seconds"].items())
     warning = " It FAILED the input check." if status.get("check", {}).get("overridden") else ""
+    if sides := status.get("body_cut_off"):
+        warning += f" The MR cuts the body off towards: {', '.join(sides)}."
     return f"Wrote {made} with {status['bundle']} {status['bundle_version']} ({seconds}). Research only.{warning}"
 
 

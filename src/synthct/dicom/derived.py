@@ -6,10 +6,12 @@ import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import count
+from typing import Any
 
 import highdicom
 from pydicom import Dataset
-from pydicom.uid import ExplicitVRLittleEndian, generate_uid
+from pydicom.multival import MultiValue
+from pydicom.uid import UID, ExplicitVRLittleEndian, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from synthct import __version__
@@ -57,7 +59,8 @@ def new_uids(root: str | None = None, seed: str | None = None) -> Iterator[str]:
 
 
 def valid_value(source: Dataset, keyword: str, pattern: str) -> str | None:
-    value = str(source.get(keyword) or "").strip()
+    given = source.get(keyword) or ""
+    value = "\\".join(map(str, given)) if isinstance(given, MultiValue) else str(given).strip()
     if keyword.endswith(("Date", "Time")):
         value = re.sub(r"[-./]" if keyword.endswith("Date") else ":", "", value)  # as before DICOM 3
     if re.fullmatch(pattern, value):
@@ -67,9 +70,16 @@ def valid_value(source: Dataset, keyword: str, pattern: str) -> str | None:
     return None
 
 
+def is_valid_uid(value: Any) -> bool:
+    return isinstance(value, UID) and value.is_valid
+
+
 def inherited_uid(source: Dataset, keyword: str) -> str:
-    """The source's UID. If an anonymiser removed it, one that is the same for every run on this series."""
-    return source.get(keyword) or next(new_uids(seed=f"{keyword} {source.get('SeriesInstanceUID')}"))
+    """The source's UID. If an anonymiser removed or spoilt it, one that is the same for every run."""
+    value = source.get(keyword)
+    return (
+        value if is_valid_uid(value) else next(new_uids(seed=f"{keyword} {value or source.get('SeriesInstanceUID')}"))
+    )
 
 
 def reference_to(image: Dataset) -> Dataset:
@@ -111,7 +121,7 @@ def new_image(
         image.BodyPartExamined = body_part
     else:  # it may be a paired part, for which the attribute is required
         image.Laterality = valid_value(patient, "Laterality", "[LR]")
-    if identified := [source for source in sources if source.get("SOPInstanceUID")]:
+    if identified := [source for source in sources if is_valid_uid(source.get("SOPInstanceUID"))]:
         image.SourceImageSequence = [reference_to(source) for source in identified]
     image.SamplesPerPixel, image.PhotometricInterpretation = 1, "MONOCHROME2"
     image.BitsAllocated, image.BitsStored, image.HighBit, image.PixelRepresentation = 16, 16, 15, 0

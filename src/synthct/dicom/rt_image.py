@@ -65,8 +65,12 @@ def write_radiographs(radiographs: list[Radiograph], patient: Dataset, sources: 
         dcmwrite(folder / f"{name}.dcm", image, enforce_file_format=True)
 
 
+def is_calibrated(image: Dataset) -> bool:
+    return image.Modality == "RTIMAGE" and image.get("RescaleType") == RESCALE_TYPE
+
+
 def read_radiograph(image: Dataset) -> Radiograph:
-    if image.Modality != "RTIMAGE" or image.get("RescaleType") != RESCALE_TYPE:
+    if not is_calibrated(image):
         raise Refusal(
             "The radiographs' pixels are not calibrated in mm of water. The model has only learnt from DRRs, "
             "as synthct drr makes them."

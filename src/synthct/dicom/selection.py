@@ -25,20 +25,26 @@ class SeriesRules:
 
     def narrow(self, stacks: list[Stack]) -> list[Stack]:
         """Drop what is skipped. Of the rest, keep those preferred by the site, then those the bundles want."""
-        patterns = (self.prefer_description, self.wanted_description)
         stacks = [
             stack
             for stack in stacks
             if not set(stack.frames[0].image_type[2:]) & set(self.skip_image_types)
-            # A "T1 FLAIR" is a T1.
-            and (any(described_as(stack, p) for p in patterns) or not described_as(stack, self.skip_description))
+            and (described_as(stack, self.prefer_description) or not described_as(stack, self.skip_description))
         ]
-        for pattern in patterns:
+        for pattern in (self.prefer_description, self.wanted_description):
             stacks = [stack for stack in stacks if described_as(stack, pattern)] or stacks
         return stacks
 
 
 NO_RULES = SeriesRules()
+
+
+def is_of_series(image: Dataset, series: str | None) -> bool:
+    """Whether `--series`, a UID or a number with or without its part, leaves this image in."""
+    return series is None or series.partition(":")[0] in (
+        str(image.get("SeriesNumber") or 0),
+        image.get("SeriesInstanceUID"),
+    )
 
 
 def listed(stacks: list[Stack]) -> str:
@@ -60,11 +66,14 @@ def choose_stack(
                 f"By its type or description, no {modality} volume suits. To insist, use --series: {listed(stacks)}."
             )
     else:
-        chosen = [s for s in stacks if series in (s.label, s.label.split(":")[0], s.header.get("SeriesInstanceUID"))]
+        chosen = [s for s in stacks if is_of_series(s.header, series) and (":" not in series or series == s.label)]
         if not chosen:
             raise Refusal(f"There is no {modality} series {series}. The input has: {listed(stacks)}.")
         if len(chosen) > 1:
             chosen = rules.narrow(chosen) or chosen
     if len(chosen) > 1:
-        raise Refusal(f"The input has {len(chosen)} {modality} volumes. Choose with --series: {listed(chosen)}.")
+        raise Refusal(
+            f"The input has {len(chosen)} {modality} volumes. Choose with --series or the site setting "
+            f"series.prefer_description: {listed(chosen)}."
+        )
     return chosen[0]

@@ -10,6 +10,7 @@ from pydicom import Dataset
 
 from synthct.dicom.files import without_identity
 from synthct.dicom.frames import Frame, frames_of
+from synthct.errors import Refusal
 
 Item = TypeVar("Item")
 
@@ -40,6 +41,8 @@ class Stack:
     variant: str = ""
     # What --series takes: the series number, and a part number if several stacks share that.
     label: str = ""
+    # Why its frames could not be sorted. That matters only if it is the one chosen.
+    problem: Refusal | None = None
 
     @property
     def header(self) -> Dataset:
@@ -55,7 +58,8 @@ class Stack:
         return np.array([frame.position_lps_mm for frame in self.frames]) @ np.cross(*orientation.reshape(2, 3))
 
     def repeats_positions(self) -> bool:
-        return bool((np.diff(np.sort(self.depths_mm())) < SAME_POSITION_MM).any())
+        """Whether there are several volumes here, not just a slice or two sent twice."""
+        return bool((np.diff(np.sort(self.depths_mm())) < SAME_POSITION_MM).sum() > len(self.frames) / 4)
 
     def __str__(self) -> str:
         description = without_identity(str(self.header.get("SeriesDescription") or ""), self.header)
@@ -86,17 +90,23 @@ def split_by_variant(stack: Stack) -> list[Stack]:
     return [stack]
 
 
+def stacks_of_series(images: list[Dataset]) -> list[Stack]:
+    try:
+        frames = (frame for image in images for frame in frames_of(image))
+        placed = [f for f in frames if "LOCALIZER" not in f.image_type and f.get("ImageOrientationPatient")]
+        stacks = [stack for parallel in split_by_plane(placed) for stack in split_by_variant(parallel)]
+        expected = max((image.get("ImagesInAcquisition") or 0 for image in images if image.Modality == "MR"), default=0)
+        if stacks and len(placed) < expected:
+            raise Refusal(f"The series has missing slices: {len(placed)} of its {expected} are here. Export all of it.")
+    except Refusal as refusal:
+        return [Stack([Frame(image) for image in images], problem=refusal)]
+    return stacks
+
+
 def find_stacks(images: list[Dataset]) -> list[Stack]:
     """The labelled stacks among images of one modality. Localizers are left out."""
-    frames = (frame for image in images for frame in frames_of(image))
-    placed = (f for f in frames if "LOCALIZER" not in f.image_type and f.get("ImageOrientationPatient"))
-    series = grouped(placed, lambda frame: str(frame.get("SeriesInstanceUID")))
-    stacks = [
-        stack
-        for uid in sorted(series, key=str)
-        for parallel in split_by_plane(series[uid])
-        for stack in split_by_variant(parallel)
-    ]
+    series = grouped(images, lambda image: str(image.get("SeriesInstanceUID")))
+    stacks = [stack for uid in sorted(series, key=str) for stack in stacks_of_series(series[uid])]
     for number, namesakes in grouped(stacks, lambda stack: stack.header.get("SeriesNumber") or 0).items():
         for part, stack in enumerate(namesakes, 1):
             stack.label = f"{number}:{part}" if len(namesakes) > 1 else str(number)

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from highdicom.spatial import create_affine_matrix_from_attributes
 from monai.data import MetaTensor
+from scipy import ndimage
 
 from synthct.dicom.frames import Frame, pixels_of
 from synthct.dicom.stacks import SAME_POSITION_MM, Stack
@@ -33,11 +34,10 @@ def ordered_frames(stack: Stack) -> list[Frame]:
 
 
 def check_no_gap(stack: Stack, steps_mm: np.ndarray) -> None:
-    """A gap is a step well over the usual one. In a CT, steps may change for good, so it must stand out."""
+    """A gap is a step well over the usual one. A CT may change its step, if the new one holds for three slices."""
     usual_mm = np.sort(steps_mm)[(len(steps_mm) - 1) // 2]
     if stack.header.Modality == "CT" and len(steps_mm) > 2:
-        neighbours_mm = np.pad(steps_mm, 1)
-        usual_mm = np.maximum(neighbours_mm[:-2], neighbours_mm[2:])
+        usual_mm = ndimage.grey_opening(np.pad(steps_mm, 1), 3)[1:-1]
     for index in np.flatnonzero(steps_mm > GAP_RATIO * usual_mm):
         raise Refusal(
             f"Series {stack.label} has a missing slice: a gap of {steps_mm[index]:.3g} mm follows slice "
@@ -58,6 +58,8 @@ def evenly_spaced(slices: np.ndarray, along_mm: np.ndarray) -> np.ndarray:
 
 def read_stack(stack: Stack) -> MetaTensor:
     """The volume (1, columns, rows, slices). A tilted gantry gives a sheared affine."""
+    if stack.problem:
+        raise stack.problem
     rows, columns, *pixel_spacing = stack.frames[0].plane[:4]
     check_voxel_count((int(columns), int(rows), len(stack.frames)), f"Series {stack.label}")
     if len({frame.get("FrameOfReferenceUID") for frame in stack.frames}) > 1:

@@ -53,7 +53,7 @@ class DiffusionInferer(Inferer):
         return torch.stack([self._volume(mr[0].to(dtype), network) for mr in inputs.as_tensor()])[:, None]
 
     def _volume(self, mr: Tensor, network: nn.Module) -> Tensor:
-        generator = torch.Generator(mr.device).manual_seed(self.seed)
+        generator = torch.Generator(mr.device).manual_seed(self.seed % 2**63)
         ct = torch.full(mr.shape, AIR_HU, device=mr.device)
         body = bounding_box(mr > 0)
         with share_done("Synthesising") as advance:

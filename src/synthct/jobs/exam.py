@@ -9,7 +9,7 @@ from pydicom import Dataset
 
 from synthct.dicom import rt_image
 from synthct.dicom.files import check_one_patient, find_images
-from synthct.dicom.selection import SeriesRules, choose_stack
+from synthct.dicom.selection import SeriesRules, choose_stack, is_of_series
 from synthct.dicom.volume import read_stack
 from synthct.errors import Refusal
 from synthct.volumes.files import find_volume, is_volume_file, read_volume
@@ -67,26 +67,13 @@ def read_exam(paths: list[Path], modalities: set[str], series: str | None, rules
     if path := volume_file(paths, MR):
         return Exam(MR, read_volume(path))
     images = one_patients_images(paths)
-    if series:  # settles whether the MR or the radiographs are meant
-        named = {
-            i.get("Modality")
-            for i in images
-            if series.split(":")[0] in (str(i.get("SeriesNumber")), i.get("SeriesInstanceUID"))
-        }
-        modalities = {MR} if MR in named else {RADIOGRAPHS} if named else modalities
+    meant = [image for image in images if is_of_series(image, series)]
     # By UID, so that a file sent twice counts once.
-    radiographs = {
-        image.get("SOPInstanceUID"): image for image in images if image.get("Modality") in rt_image.MODALITIES
-    }
-    has_mr = any(image.get("Modality") == MR for image in images)
-    if radiographs and has_mr and modalities >= {MR, RADIOGRAPHS}:
+    radiographs = list({i.get("SOPInstanceUID"): i for i in meant if i.get("Modality") in rt_image.MODALITIES}.values())
+    has_mr = MR in modalities and any(image.get("Modality") == MR for image in meant)
+    if radiographs and not has_mr:
+        return Exam(RADIOGRAPHS, rt_image.read_radiographs(radiographs), radiographs)
+    if RADIOGRAPHS in modalities and any(map(rt_image.is_calibrated, radiographs)):
         raise Refusal("The input has both an MR and radiographs. Choose with --bundle or --series.")
-    if radiographs and not (has_mr and MR in modalities):
-        sources = [
-            i for i in radiographs.values() if series in (None, str(i.get("SeriesNumber")), i.get("SeriesInstanceUID"))
-        ]
-        if not sources:
-            raise Refusal(f"There is no series {series} of radiographs.")
-        return Exam(RADIOGRAPHS, rt_image.read_radiographs(sources), sources)
     stack = choose_stack(images, MR, series, rules)
     return Exam(MR, read_stack(stack), stack.images)

@@ -18,7 +18,7 @@ from synthct.jobs.models import Models
 from synthct.jobs.status import Status
 from synthct.pictures.preview import draw_preview
 from synthct.site_settings import Site, read_site
-from synthct.volumes.files import write_volume
+from synthct.volumes.files import SYNTHETIC, write_volume
 
 DICOM_RESULT, NIFTI_RESULT, PREVIEW = "ct", "ct.nii.gz", "preview.png"
 OUTPUTS = (DICOM_RESULT, NIFTI_RESULT, PREVIEW)
@@ -50,8 +50,6 @@ class Job:
         return self.status.record
 
     def read(self) -> Exam:
-        if self.output_dir.is_file():
-            raise Refusal("The output path is a file. Give a folder.")
         with self.status.stage():
             self._check_output_is_free()
             self.status.save()
@@ -108,12 +106,13 @@ class Job:
             result, preview = (drafts.enter_context(staged(self.output_dir / name)) for name in outputs)
             made = Provenance(bundle.name, bundle.version, self.verdict.problem)
             warnings = "PHANTOM, not a patient. " * exam.is_phantom + f"{FAILED_CHECK}. " * bool(made.failed_check)
+            title = f"{warnings}{SYNTHETIC}, research only, by {made}"
             mr = exam.image if exam.modality == MR else None
-            draw_preview(ct, mr, f"{warnings}Synthetic CT by {made}. Research only.").save(preview, compress_level=1)
+            draw_preview(ct, mr, title).save(preview, compress_level=1)
             if exam.sources:
                 write_ct_series(ct, exam.sources, result, made, self.site["output"], self.repeatable_uids)
             else:
-                write_volume(ct, result)
+                write_volume(ct, result, description=title)
         for name in set(self.status.earlier_outputs) & set(OUTPUTS) - set(outputs):
             stale = self.output_dir / name
             shutil.rmtree(stale) if stale.is_dir() else stale.unlink(missing_ok=True)

@@ -17,6 +17,9 @@ STATUS_FILE = "status.json"
 class Status:
     def __init__(self, output_dir: Path) -> None:
         self.path = output_dir / STATUS_FILE
+        earlier: Any = read_json(self.path) if self.path.is_file() else {"synthct_version": None}
+        if output_dir.is_file() or not isinstance(earlier, dict) or "synthct_version" not in earlier:
+            raise Refusal(f"The output is a file, or has another program's {STATUS_FILE}. Choose another folder.")
         self.record: dict[str, Any] = {
             "status": "failed",
             "reason": "The run did not finish.",
@@ -28,11 +31,8 @@ class Status:
             "outputs": [],
         }
         # Until a new result replaces it, the earlier one keeps its record.
-        with suppress(Refusal, AttributeError):
-            earlier: Any = read_json(self.path)
-            earlier = earlier if earlier.get("status") == "ok" else earlier.get("earlier_result")
-            if earlier and "synthct_version" in earlier:
-                self.record["earlier_result"] = earlier
+        if earlier := earlier if earlier.get("status") == "ok" else earlier.get("earlier_result"):
+            self.record["earlier_result"] = earlier
 
     @property
     def earlier_outputs(self) -> list[str]:

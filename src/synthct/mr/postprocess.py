@@ -13,6 +13,19 @@ from synthct.volumes.grid import Grid, voxels_of
 from synthct.volumes.masks import without_specks
 from synthct.volumes.resample import reorient, resize
 
+SIDES = (("left", "right"), ("back", "front"), ("feet", "head"))
+MIN_CUT_SHARE = 0.05
+
+
+def cut_off_sides(body: torch.Tensor) -> list[str]:
+    """The faces of a volume, with axes near RAS, through which more than an ear or a nose runs out."""
+    faces = (
+        (side, body.select(axis, end))
+        for axis, sides in enumerate(SIDES)
+        for end, side in zip((0, -1), sides, strict=True)
+    )
+    return [side for side, face in faces if face.float().mean() > MIN_CUT_SHARE]
+
 
 @dataclass
 class FinishCt(Transform):
@@ -33,6 +46,9 @@ class FinishCt(Transform):
             raise Refusal("The network gave values that are not numbers. Its weights are damaged.")
         speck_voxels = np.minimum(self.speck_mm / grid.spacing_mm, grid.shape).prod()
         body = (ct > self.air_below_hu) & (voxels_of(data["image"]).cpu() > 0)
-        ct = ct.where(torch.from_numpy(without_specks(body.numpy(), speck_voxels)), AIR_HU)
+        body = torch.from_numpy(without_specks(body.numpy(), speck_voxels))
+        ct = ct.where(body, AIR_HU)
         restored = resize(reorient(grid.holding(ct), input_grid.affine), input_grid.shape)
-        return {**data, "pred": input_grid.holding(voxels_of(restored))}
+        finished = input_grid.holding(voxels_of(restored))
+        finished.meta["findings"] = {"body_cut_off": cut_off_sides(body)}
+        return {**data, "pred": finished}

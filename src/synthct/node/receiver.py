@@ -2,6 +2,7 @@
 
 import logging
 import ssl
+from pathlib import Path
 from typing import Any
 
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, AllStoragePresentationContexts, evt
@@ -35,8 +36,9 @@ class Receiver:
         if not node["callers"]:
             raise Refusal(f'No caller is admitted. List their AE titles in node.callers, or ["{ANY_CALLER}"] for any.')
         self.spool = spool
-        # For each open association, its studies and whether every file of each was stored.
-        self._open: dict[Any, dict[str, bool]] = {}
+        # For each open association, the marker of each series that it carries.
+        self._markers: dict[Any, dict[str, Path]] = {}
+        self._incomplete: set[Any] = set()
         entity = AE(node["ae_title"])
         entity.require_called_aet, entity.maximum_pdu_size = True, 1 << 20
         entity.require_calling_aet = [] if ANY_CALLER in node["callers"] else node["callers"]
@@ -56,14 +58,14 @@ class Receiver:
             return SUCCESS  # reports and the like come with a study, and are of no use here
         if not (study_uid := event.dataset.get("StudyInstanceUID")):
             return CANNOT_UNDERSTAND
-        study, studies = safe_name(str(study_uid)), self._open.setdefault(event.assoc, {})
+        study, series = safe_name(str(study_uid)), safe_name(f"{study_uid} {event.dataset.get('SeriesInstanceUID')}")
+        markers = self._markers.setdefault(event.assoc, {})
         try:
-            if study not in studies:
-                studies[study] = True
-                self.spool.begin(study)
+            if series not in markers:
+                markers[series] = self.spool.begin(study, series)
             self.spool.store(study, event.request.AffectedSOPInstanceUID, event.encoded_dataset())
         except OSError as error:
-            studies[study] = False
+            self._incomplete.add(event.assoc)
             LOG.error("Study %s: a file could not be stored: %s", study, error.strerror)
             return OUT_OF_RESOURCES
         return SUCCESS
@@ -74,5 +76,6 @@ class Receiver:
             self._end(event, released=True)
 
     def _end(self, event: Any, released: bool = False) -> None:
-        for study, all_stored in self._open.pop(event.assoc, {}).items():
-            self.spool.end(study, released and all_stored)
+        for marker in self._markers.pop(event.assoc, {}).values():
+            self.spool.end(marker, released and event.assoc not in self._incomplete)
+        self._incomplete.discard(event.assoc)

@@ -14,7 +14,7 @@ from synthct.jobs.job import DICOM_RESULT, Job
 from synthct.jobs.models import Models
 from synthct.node.receiver import Receiver
 from synthct.node.sender import Sender
-from synthct.node.spool import RELEASED, Spool, age_seconds, flush
+from synthct.node.spool import Spool, age_seconds, flush, is_unfinished
 from synthct.site_settings import Site
 
 LOG = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class Node:
         job = Job([study], study / RESULT, self.models, site=self.site, repeatable_uids=True)
         try:
             with job.status.stage():
-                if not (study / RELEASED).exists():
+                if is_unfinished(study):
                     raise Refusal("The transfer broke off, so slices may be missing. Send the study again.")
                 with (study / ATTEMPTS).open("a") as attempts:
                     if attempts.tell() >= MAX_ATTEMPTS:
@@ -83,6 +83,9 @@ class Node:
                 if (study / RESULT).exists():  # left by a crash; the same UIDs will come out again
                     self.spool.discard(study / RESULT)
             job.run()
+        except (OSError, KeyboardInterrupt):  # a full disk or a stop is not the study's fault
+            (study / ATTEMPTS).unlink(missing_ok=True)
+            raise
         except Exception:
             LOG.warning("Study %s %s: %s", study_of(study), job.status.record["status"], job.status.record["reason"])
             study = study.rename(self.spool.refused / study.name)
@@ -105,6 +108,10 @@ class Node:
                 self.sender.send(series)
             except ConnectionError as error:  # one series that is turned down must not block the rest
                 failure = error
+                continue
+            except Exception as error:
+                LOG.error("Study %s cannot be sent: %s", study_of(series), type(error).__name__)
+                os.utime(series.rename(self.spool.refused / series.name))
                 continue
             self.spool.discard(series)
             LOG.info("Study %s: delivered", study_of(series))

@@ -10,15 +10,18 @@ import shutil
 import threading
 import time
 import uuid
-from collections import Counter
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from synthct.errors import Refusal
 
-# Present once the sender has said that it is done. After a broken connection, slices may be missing.
-RELEASED = ".released"
+# Marks a series until its sender has said that it is done. After a broken connection, slices may be missing.
+UNFINISHED = ".unfinished-"
+
+
+def is_unfinished(study: Path) -> bool:
+    return any(study.glob(f"{UNFINISHED}*"))
 
 
 def safe_name(uid: str) -> str:
@@ -54,18 +57,20 @@ class Spool:
         for folder in folders:
             folder.mkdir(0o700, exist_ok=True)
         self._lock = threading.Lock()
-        self._senders: Counter[str] = Counter()
+        self._in_transfer: set[Path] = set()
 
     def close(self) -> None:
         self._only_node.release()
 
-    def begin(self, study: str) -> None:
-        """A sender has started on a study."""
+    def begin(self, study: str, series: str) -> Path:
+        """A sender has started on a series. Gives the marker that `end` takes."""
+        marker = self.incoming / study / f"{UNFINISHED}{series}.{uuid.uuid4().hex}"
         with self._lock:
-            self._senders[study] += 1
-            (self.incoming / study).mkdir(exist_ok=True)
-            (self.incoming / study / RELEASED).unlink(missing_ok=True)
+            marker.parent.mkdir(exist_ok=True)
+            marker.touch()
+            self._in_transfer.add(marker)
         flush(self.incoming)
+        return marker
 
     def store(self, study: str, instance_uid: str, content: bytes) -> None:
         """Returns only once the file is on the disk."""
@@ -78,21 +83,20 @@ class Spool:
             draft.unlink(missing_ok=True)
         flush(self.incoming / study)
 
-    def end(self, study: str, is_whole: bool) -> None:
+    def end(self, marker: Path, is_whole: bool) -> None:
+        """A whole transfer of a series also makes up for its earlier, broken ones."""
         with self._lock:
-            self._senders -= Counter([study])
+            self._in_transfer.remove(marker)
             if is_whole:
-                (self.incoming / study / RELEASED).touch()
-                flush(self.incoming / study)
-            else:
-                (self.incoming / study / RELEASED).unlink(missing_ok=True)
+                for finished in set(marker.parent.glob(f"{marker.stem}.*")) - self._in_transfer:
+                    finished.unlink()
+                flush(marker.parent)
 
     def claim(self, settle_seconds: float, abandon_seconds: float) -> None:
         """Move each study that has been quiet for long enough to `working`."""
         with self._lock:
-            for study in list(self.incoming.iterdir()):
-                wait_seconds = settle_seconds if (study / RELEASED).exists() else abandon_seconds
-                if not self._senders[study.name] and age_seconds(study) >= wait_seconds:
+            for study in set(self.incoming.iterdir()) - {marker.parent for marker in self._in_transfer}:
+                if age_seconds(study) >= (abandon_seconds if is_unfinished(study) else settle_seconds):
                     study.rename(self.working / f"{time.time_ns()}-{study.name}")
 
     def discard(self, folder: Path) -> None:

@@ -5,6 +5,7 @@ import SimpleITK as sitk
 import torch
 from monai.data import MetaTensor
 
+from synthct.errors import Refusal
 from synthct.hounsfield import AIR_HU
 from synthct.preparation.search import likely_poses
 from synthct.volumes.grid import Grid, swap_lps_and_ras, voxels_of
@@ -104,5 +105,8 @@ def register(ct: MetaTensor, mr: MetaTensor, deformable: bool = False) -> sitk.T
     method.SetOptimizerAsLBFGSB(numberOfIterations=60, lowerBound=-MAX_BEND_MM, upperBound=MAX_BEND_MM)
     method.SetMovingInitialTransform(rigid)
     method.SetInitialTransform(spline)
-    method.Execute(fixed, moving)
+    try:
+        method.Execute(fixed, moving)
+    except RuntimeError as error:
+        raise Refusal("The MR and the CT overlap too little to register.") from error
     return sitk.CompositeTransform([rigid, spline])

@@ -11,7 +11,7 @@ def starting_network(bundle: Bundle, from_scratch: bool, seed: int, imagenet_enc
     """`imagenet_encoder` is a ResNet for PerX2CT's encoder: a safetensors file, or a name on huggingface.co."""
     if not from_scratch:
         return bundle.component("network")
-    torch.manual_seed(seed)
+    torch.manual_seed(seed % 2**63)
     network = bundle.component("network_def")
     if imagenet_encoder:
         network.encoder.load_imagenet(published_weights(imagenet_encoder))

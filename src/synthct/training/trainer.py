@@ -61,6 +61,8 @@ class BundleTrainer(Trainer):
         seed: int = 0,
         workers: int = 0,
     ) -> None:
+        if min(batch_size, epoch_length, max_epochs, 1 if max_minutes is None else max_minutes) <= 0:
+            raise Refusal("The epochs, their length, the batch size and the minutes must all be above zero.")
         sampler = RandomSampler(dataset, replacement=True, num_samples=batch_size * epoch_length)
         loader: DataLoader = DataLoader(dataset, batch_size, sampler=sampler, num_workers=workers)
         super().__init__(device, max_epochs, loader, decollate=False)
@@ -91,12 +93,12 @@ class BundleTrainer(Trainer):
     def run(self) -> None:
         keep_freed_memory()
         self._resume()
-        if self.progress >= 1:
-            return
         if idist.get_local_rank() == 0:
             self.validation.check()
             self.dataset.fill_cache()
         idist.barrier()
+        if self.progress >= 1:
+            return
         if self.state.rank == 0:
             self.board = SummaryWriter(str(self.work_dir / "tensorboard"), purge_step=self.state.iteration + 1)
             self.add_event_handler(Events.COMPLETED, self.board.close)

@@ -18,6 +18,8 @@ from synthct.volumes.limits import check_voxel_count
 
 NIFTI_SUFFIXES = (".nii.gz", ".nii")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".mha", ".mhd", ".nrrd", ".nhdr")
+# In the header of every CT that a model made.
+SYNTHETIC = "Synthetic CT"
 MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zlib.error, ImageFileError, HeaderDataError)
 
@@ -44,7 +46,7 @@ def read_volume(path: Path | str) -> MetaTensor:
     return volume
 
 
-def write_volume(volume: MetaTensor, path: Path, dtype: type = np.int16) -> None:
+def write_volume(volume: MetaTensor, path: Path, dtype: type = np.int16, description: str = "") -> None:
     """Write NIfTI; integer types are rounded."""
     voxels = voxels_of(volume).cpu()
     array: np.ndarray = (voxels.round() if np.issubdtype(dtype, np.integer) else voxels).numpy().astype(dtype)
@@ -52,6 +54,7 @@ def write_volume(volume: MetaTensor, path: Path, dtype: type = np.int16) -> None
     image.set_qform(image.affine, code="scanner")
     image.set_sform(image.affine, code="scanner")
     image.header.set_xyzt_units("mm")
+    image.header["descrip"] = description.encode("ascii", "replace")[:79]
     image.to_filename(path)
 
 
@@ -69,7 +72,9 @@ def _read_nifti(path: Path) -> MetaTensor:
         raise Refusal("The NIfTI file states no orientation (sform and qform codes are 0). Convert it again.")
     affine = image.affine.copy()
     affine[:3] *= MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
-    return Grid(shape, affine).holding(torch.from_numpy(image.get_fdata(dtype=np.float32).reshape(shape)))
+    volume = Grid(shape, affine).holding(torch.from_numpy(image.get_fdata(dtype=np.float32).reshape(shape)))
+    volume.meta["is_synthetic"] = SYNTHETIC.encode() in image.header["descrip"].item()
+    return volume
 
 
 def _read_itk(path: Path) -> MetaTensor:
@@ -77,4 +82,8 @@ def _read_itk(path: Path) -> MetaTensor:
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     _spatial_shape(reader.GetSize(), reader.GetNumberOfComponents() == 1)
+    if path.suffix.lower() == ".mha":
+        header, _, payload = path.read_bytes().partition(b"ElementDataFile = LOCAL\n")
+        if payload and b"CompressedData = True" in header:
+            zlib.decompress(payload)  # ITK only prints a warning if this fails, and returns wrong voxels
     return from_itk(reader.Execute())
