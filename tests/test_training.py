@@ -108,6 +108,14 @@ def test_a_run_stopped_mid_epoch_resumes_to_the_same_weights(tmp_path, pairs, mo
     assert torch.allclose(weights(tmp_path / "cut"), weights(tmp_path / "whole"), atol=1e-7)
 
 
+def test_a_stopped_run_can_be_given_another_length(tmp_path, pairs, monkeypatch):
+    options = ["--overlay", tiny_overlay(tmp_path / "o.json", settings__epoch_length=2), "--folds", 0]
+    fail_at_call(monkeypatch, 4, interrupt)
+    assert train(pairs, tmp_path / "a", *options, "--epochs", 50) == 1
+    assert train(pairs, tmp_path / "a", *options, "--epochs", 3) == 0
+    assert record(tmp_path / "a")["training"]["steps"] == 6
+
+
 def test_a_nan_loss_stops_with_its_cases_and_keeps_the_checkpoint(tmp_path, pairs, monkeypatch, capsys):
     fail_at_call(monkeypatch, 2, lambda loss: loss * torch.nan)
     assert train(pairs, tmp_path / "a", "--overlay", tiny_overlay(tmp_path / "o.json", settings__epochs=3)) == 2

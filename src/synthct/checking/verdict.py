@@ -4,12 +4,19 @@ from typing import NamedTuple
 
 from synthct.errors import Refusal
 
+CLEAR_STRANGENESS = 0.85
+
 
 class Verdict(NamedTuple):
     """`strangeness` is the distance from the training data, over the greatest that is accepted."""
 
     strangeness: float | None
     problem: str | None
+
+    @property
+    def is_clear_pass(self) -> bool:
+        """Whether there is no need to ask another bundle."""
+        return not self.problem and (self.strangeness or 0) < CLEAR_STRANGENESS
 
 
 def unsuitable(problems: dict[str, str]) -> Refusal:

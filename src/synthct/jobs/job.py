@@ -65,7 +65,7 @@ class Job:
             return self.bundle.preprocess(exam.image)
 
     def check(self, prepared: dict[str, Any]) -> dict[str, Any]:
-        """Settle on the first bundle that accepts the exam, and give the exam as that one prepares it."""
+        """Settle on the bundle that suits the exam best, and give the exam as that one prepares it."""
         judged: list[tuple[Verdict, Path, dict[str, Any]]] = []
         for root in self.candidates:
             if judged:
@@ -74,7 +74,7 @@ class Job:
                 prepared = self.preprocess(self.exam)
             with self.status.stage("infer"):
                 judged.append((self.bundle.check(prepared), root, prepared))
-            if not judged[-1][0].problem:
+            if judged[-1][0].is_clear_pass:
                 break
         with self.status.stage():
             self.verdict, root, prepared = min(judged, key=lambda j: (bool(j[0].problem), j[0].strangeness or 0))

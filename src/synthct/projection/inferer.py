@@ -23,6 +23,7 @@ from synthct.volumes.grid import Grid, swap_lps_and_ras, voxels_of
 from synthct.volumes.resample import resample, resize
 
 AIR_DENSITY = 0.02
+LEAST_FREEDOM = 0.02
 
 
 @dataclass
@@ -57,7 +58,7 @@ class ProjectionInferer(Inferer):
         match = ProjectionMatch(density, working, views, inputs[0, ::2] * WATER_UNIT_MM, inputs[0, 1::2])
         findings = {"projection_mismatch_before_percent": match.mismatch_percent(density)}
         # Where the planes disagree the network is least sure, so most of the correction belongs there.
-        freedom = (planes.amax(0) - planes.amin(0) + self.floor).mul_(density > AIR_DENSITY)
+        freedom = (planes.amax(0) - planes.amin(0) + LEAST_FREEDOM).mul_(density > AIR_DENSITY)
         density = match.refine(density, freedom, self.match_rounds)
         findings["projection_mismatch_percent"] = match.mismatch_percent(density)
 
@@ -69,8 +70,6 @@ class ProjectionInferer(Inferer):
         ct = wanted.shifted(isocentre_mm).holding(to_hu(density).where(density > AIR_DENSITY, AIR_HU).cpu())
         ct.meta["findings"] = {name: round(value, 3) for name, value in findings.items()}
         return [ct]
-
-    floor: float = 0.02
 
     def _wanted_grid(self, isocentre_mm: np.ndarray) -> Grid:
         if not self.region:

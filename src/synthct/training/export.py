@@ -1,5 +1,6 @@
 """Turning a finished run into a complete new bundle."""
 
+import hashlib
 import json
 import logging
 import shutil
@@ -69,6 +70,13 @@ class BundleExport:
     changes: dict[str, Any]
     output_dir: Path | str
     check_samples: int = 1500
+
+    def identity(self) -> str:
+        """What must be unchanged for a run to resume. Its length may change."""
+        settings = {key: value for key, value in self.settings.items() if key not in ("epochs", "max_minutes")}
+        files = [(case.name, path.stat().st_size) for case in self.split.training for path in sorted(case.glob("*.*"))]
+        run = [self.parent.name, self.parent.version, settings, self.changes, files]
+        return hashlib.sha256(json.dumps(run, sort_keys=True).encode()).hexdigest()
 
     def train_and_write(self, trainer: BundleTrainer) -> None:
         output_dir = Path(self.output_dir).resolve()

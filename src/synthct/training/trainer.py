@@ -55,7 +55,7 @@ class BundleTrainer(Trainer):
         max_epochs: int,
         max_minutes: float | None,
         work_dir: Path | str,
-        identity: Any,
+        identity: str,
         decay: bool = True,
         validate_every: int = 1,
         seed: int = 0,
@@ -75,7 +75,7 @@ class BundleTrainer(Trainer):
         self.decay, self.validate_every = decay, validate_every
         self.max_seconds = 60 * max_minutes if max_minutes else math.inf
         self.peak_rate = optimizer.param_groups[0]["lr"]
-        self.state.seconds, self.state.best_mae_hu, self.state.identity = 0.0, math.inf, repr(identity)
+        self.state.seconds, self.state.best_mae_hu, self.state.identity = 0.0, math.inf, identity
         self.state_dict_user_keys.extend(["seconds", "best_mae_hu", "identity"])
         self.averaging = EMAHandler(network, momentum=0.5, handle_buffers="update")
         self.averaging.attach(self, event=Events.ITERATION_COMPLETED(every=4))
@@ -124,6 +124,9 @@ class BundleTrainer(Trainer):
                     f"{self.work_dir.name} holds a run with other data or settings. "
                     "Repeat that run's command to resume it, or choose another output folder."
                 )
+            checkpoint["trainer"]["max_epochs"] = max(
+                self.state.max_epochs, checkpoint["trainer"]["iteration"] // self.state.epoch_length
+            )
             Checkpoint.load_objects(self.saved, checkpoint)
             LOG.info("Resuming after step %d", self.state.iteration)
 
