@@ -13,6 +13,7 @@ from synthct.dicom.stacks import find_stacks
 from synthct.dicom.volume import read_stack
 from synthct.jobs.exam import read_scan
 from synthct.volumes.grid import Grid, voxels_of
+from synthct.volumes.resample import upright
 
 
 @pytest.mark.parametrize(
@@ -44,6 +45,13 @@ def test_a_limb_as_scanned_picks_the_limb_bundle(archive, tmp_path):
     assert status_of(tmp_path)["bundle"] == "mr_to_ct_limb"
     hu = sitk.GetArrayFromImage(itk_series(tmp_path / "ct"))
     assert all((axial > 600).sum() > 500 for axial in hu[8:-8])  # the femur, in every slice
+
+
+def test_a_face_and_neck_is_not_given_to_the_limb_bundle_unasked(archive, tmp_path):
+    head = upright(read_scan([archive("head_t1_sagittal")], "MR")[0], [1, 1, 1], 0)
+    synthct.write_volume(Grid.of(head).holding(voxels_of(head)[..., :130]), tmp_path / "neck.nii")
+    assert cli("run", tmp_path / "neck.nii", "-o", tmp_path) == 2
+    assert "mr_to_ct_head or mr_to_ct_limb" in status_of(tmp_path)["reason"]
 
 
 def test_each_bundle_refuses_what_is_not_its_own(archive, shared):

@@ -65,7 +65,7 @@ class Job:
             return self.bundle.preprocess(exam.image)
 
     def check(self, prepared: dict[str, Any]) -> dict[str, Any]:
-        """Settle on the bundle that suits the exam best, and give the exam as that one prepares it."""
+        """Settle on the bundle that accepts the exam, and give the exam as that one prepares it."""
         judged: list[tuple[Verdict, Path, dict[str, Any]]] = []
         for root in self.candidates:
             if judged:
@@ -77,6 +77,8 @@ class Job:
             if judged[-1][0].is_clear_pass:
                 break
         with self.status.stage():
+            if len(accepting := [root.name for verdict, root, _ in judged if not verdict.problem]) > 1:
+                raise Refusal(f"The MR could be for {' or '.join(accepting)}. Choose with --bundle.")
             self.verdict, root, prepared = min(judged, key=lambda j: (bool(j[0].problem), j[0].strangeness or 0))
             self._use(root)
             self.status.record["check"] = {
