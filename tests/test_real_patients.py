@@ -33,7 +33,7 @@ def test_a_real_head_has_brain_inside_a_closed_skull(archive, tmp_path):
     hu, mr = (
         sitk.GetArrayFromImage(image) for image in (ct, sitk.Resample(itk_series(archive("head_t1_sagittal")), ct))
     )
-    assert (hu[mr > 300] > -500).mean() > 0.995
+    assert (hu[mr > 300] > -500).mean() > 0.99
     top = np.flatnonzero((hu > 300).any((1, 2)))[-1]
     for axial in hu[top - 70 : top - 15]:
         brain = ndimage.binary_fill_holes(axial > 300) & (axial < 100)

@@ -92,9 +92,11 @@ def test_ambiguous_nifti_is_refused(tmp_path, shape, affine, cause):
         read_volume(tmp_path / "a.nii")
 
 
-def test_a_header_that_claims_a_huge_volume_is_refused_unread(tmp_path):
+@pytest.mark.parametrize(("side", "cause"), [(30000, "limit"), (700, "truncated")])
+def test_a_header_that_claims_a_huge_volume_is_refused_unread(tmp_path, side, cause):
     header = nibabel.Nifti1Header()
-    header.set_data_shape((30000, 30000, 30000))
+    header.set_data_shape((side, side, side))
+    header.set_sform(np.eye(4), 1)
     (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(4))
-    with pytest.raises(Refusal, match="limit"):
+    with pytest.raises(Refusal, match=cause):
         read_volume(tmp_path / "a.nii")

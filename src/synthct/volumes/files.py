@@ -1,5 +1,6 @@
 """NIfTI, MHA and NRRD files."""
 
+import math
 import zlib
 from pathlib import Path
 
@@ -20,6 +21,7 @@ NIFTI_SUFFIXES = (".nii.gz", ".nii")
 VOLUME_SUFFIXES = (*NIFTI_SUFFIXES, ".mha", ".mhd", ".nrrd", ".nhdr")
 # In the header of every CT that a model made.
 SYNTHETIC = "Synthetic CT"
+MAX_GZIP_RATIO = 1032
 MM_PER_UNIT = {"meter": 1000.0, "micron": 0.001}
 UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, zlib.error, ImageFileError, HeaderDataError)
 
@@ -70,6 +72,8 @@ def _read_nifti(path: Path) -> MetaTensor:
     shape = _spatial_shape(image.shape, image.get_data_dtype().kind in "uif")
     if not (image.header["sform_code"] or image.header["qform_code"]):
         raise Refusal("The NIfTI file states no orientation (sform and qform codes are 0). Convert it again.")
+    if math.prod(shape) * image.get_data_dtype().itemsize > MAX_GZIP_RATIO * path.stat().st_size:
+        raise EOFError  # before nibabel allocates all that the header claims
     affine = image.affine.copy()
     affine[:3] *= MM_PER_UNIT.get(image.header.get_xyzt_units()[0], 1.0)
     volume = Grid(shape, affine).holding(torch.from_numpy(image.get_fdata(dtype=np.float32).reshape(shape)))
