@@ -2,6 +2,7 @@ import gzip
 import json
 
 import numpy as np
+import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
@@ -9,6 +10,7 @@ from helpers import cli, make_series, save, voxels
 from synthct import read_volume, write_volume
 from synthct.mr.pairs import read_pair
 from synthct.phantoms.shapes import Ellipsoid, paint
+from synthct.preparation.pair import make_pair
 from synthct.preparation.registration import register
 from synthct.volumes.grid import Grid, swap_lps_and_ras, voxels_of
 
@@ -89,6 +91,13 @@ def test_an_export_becomes_an_anonymous_split_with_bad_pairs_set_aside(tmp_path,
         assert secret.lower().encode() not in written.lower()
     assert "case_0001,ID-4711" in (tmp_path / "key.csv").read_text()
     assert cli("prepare", raw, "-o", data) == 2
+
+
+def test_blank_slices_of_the_mr_are_left_out_of_the_mask():
+    mr = paint(GRID, LIMB, "t1", 5.0)
+    mr[..., 32:] = 0
+    pair = make_pair(mr, paint(GRID, LIMB, "hu", -1000.0), deformable=False)
+    assert pair.problem() is None and pair.mask.shape[-1] == pytest.approx(32, abs=1)
 
 
 def test_cts_alone_are_prepared_for_the_radiograph_model(tmp_path, chests):

@@ -58,12 +58,18 @@ def without_couch(ct: MetaTensor) -> tuple[MetaTensor, np.ndarray]:
     return grid.holding(voxels.where(torch.from_numpy(with_skin), AIR_HU)), body
 
 
+def without_padding(mr: MetaTensor) -> MetaTensor:
+    """Resampled exports often end in blank slices, which would teach a network that nothing is tissue."""
+    voxels = voxels_of(mr).nan_to_num(0, 0, 0)
+    box = bounding_box(voxels != 0) or tuple(slice(0, size) for size in voxels.shape)
+    return Grid.of(mr).cropped(box).holding(voxels[box])
+
+
 def make_pair(mr: MetaTensor, ct: MetaTensor, deformable: bool) -> Pair:
     """The MR is moved onto the CT's grid, and both are cropped to the body that both show."""
     ct, body = without_couch(ct)
     grid = Grid.of(ct)
-    mr = Grid.of(mr).holding(voxels_of(mr).nan_to_num(0, 0, 0))
-    mr = coarsened(mr, [FINEST_MM] * 3)
+    mr = coarsened(without_padding(mr), [FINEST_MM] * 3)
     mr = Grid.of(mr).holding(relative_to_tissue(voxels_of(mr), 0.5).clamp_(0, 8))
     transform = register(ct, Grid.of(mr).holding(voxels_of(mr).log1p()), deformable)
     moved = voxels_of(from_itk(sitk.Resample(to_itk(mr), to_itk(ct), transform, sitk.sitkLinear, np.nan)))

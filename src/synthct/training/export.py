@@ -15,7 +15,7 @@ import torch
 
 from synthct import __version__
 from synthct.atomic import check_is_new, staged
-from synthct.bundle import INFERENCE_CONFIG, Bundle
+from synthct.bundle import INFERENCE_CONFIG, Bundle, read_tensors
 from synthct.catalogue import METADATA, WEIGHTS, read_json, write_json
 from synthct.training.data import Split
 from synthct.training.trainer import BundleTrainer
@@ -96,6 +96,10 @@ class BundleExport:
         torch.save({name: value.cpu().contiguous() for name, value in weights.items()}, root / WEIGHTS)
         if "check" in self.parent.config:
             self.parent.component("check").fit(trainer.best_network, trainer.dataset, self.check_samples, root)
+        if not self.settings["from_scratch"]:
+            given = read_tensors(self.parent.root, WEIGHTS)
+            if all(torch.equal(value.cpu(), given[name]) for name, value in weights.items()):
+                LOG.warning("No epoch validated better than the starting weights, so the new bundle keeps those.")
         write_json(self.parent.config, root / INFERENCE_CONFIG)
         settings = {**self.settings, "from_scratch": False, "max_minutes": None}
         write_json({**read_json(root / TRAIN_CONFIG), "settings": settings}, root / TRAIN_CONFIG)
