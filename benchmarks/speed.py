@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 import platform
 import statistics
 import subprocess
@@ -25,6 +24,10 @@ from synthct.volumes.grid import Grid, voxels_of
 from synthct.volumes.resample import resample, resize
 
 USUAL = (192, 192, 96)
+# A small go-between, because a child's peak memory starts at its parent's.
+PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -51,8 +54,9 @@ def yardstick_seconds(device: torch.device, dtype: torch.dtype, repeats: int) ->
 
 @torch.no_grad()
 def paper_window_seconds(device: torch.device, dtype: torch.dtype) -> dict[str, float]:
-    network = SwinVnet(**read_json(find_overlay("mc_iddpm_brain"))["changes#network_def"]).to(device).eval()
-    window, tuned = torch.randn(1, 2, 64, 64, 4, device=device), tuned_copy(network, dtype)
+    paper = read_json(find_overlay("mc_iddpm_brain"))["changes#network_def"]
+    network = SwinVnet(**{**paper, "depth_first": False}).to(device).eval()  # the faster order for plain float32
+    window, tuned = torch.randn(1, 2, 64, 64, 4, device=device), tuned_copy(SwinVnet(**paper).to(device), dtype)
     return {
         "plain": median_seconds(lambda: network(window), 5),
         "tuned": median_seconds(lambda: tuned(window.to(dtype)), 5),
@@ -62,12 +66,11 @@ def paper_window_seconds(device: torch.device, dtype: torch.dtype) -> dict[str, 
 def timed_command(command: list[str], out: Path) -> dict[str, float]:
     """A cold start in a new process. `status.json` gives the stages."""
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *command], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"Failed: {command}")
+    peak_kb = subprocess.run(
+        [sys.executable, "-c", PEAK, sys.executable, *command], check=True, capture_output=True
+    ).stdout
     stages = json.loads((out / "status.json").read_text())["seconds"] if (out / "status.json").exists() else {}
-    return {"whole": time.perf_counter() - start, **stages, "peak_gb": usage.ru_maxrss / 1e6}
+    return {"whole": time.perf_counter() - start, **stages, "peak_gb": int(peak_kb) / 1e6}
 
 
 def commands(arguments: argparse.Namespace, scratch: Path) -> dict[str, str]:

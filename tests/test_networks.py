@@ -62,6 +62,15 @@ def test_window_attention_equals_masked_attention_over_the_whole_grid(shifted):
     assert torch.allclose(attention(tokens).flatten(1, 3), expected, atol=1e-5)
 
 
+def test_depth_first_is_the_same_network_with_its_axes_turned():
+    options = {"widths": [8], "heads": [2], "blocks_down": [1], "blocks_up": [1], "blocks_middle": 0, "lean": True}
+    turned = SwinVnet(strides=[[1, 2, 4]], windows=[[2, 3, 4]], **options)
+    network = SwinVnet(strides=[[2, 4, 1]], windows=[[3, 4, 2]], depth_first=True, **options)
+    network.load_state_dict({name: value.normal_(0, 0.1) for name, value in turned.state_dict().items()})
+    inputs = torch.randn(1, 2, 9, 14, 3)
+    assert torch.allclose(network(inputs), turned(inputs.movedim(-1, 2)).movedim(2, -1), atol=1e-5)
+
+
 def test_patch_expansion_is_a_pixel_shuffle():
     expansion, features = PatchExpansion(4, 1, (2, 2)), torch.randn(2, 4, 3, 5)
     assert torch.equal(expansion(features), torch.pixel_shuffle(expansion.conv(features), 2))

@@ -70,7 +70,7 @@ def read_part(case: Path, stem: str) -> MetaTensor:
 
 def check_is_hu(ct: MetaTensor) -> MetaTensor:
     voxels = voxels_of(ct)
-    if not voxels.sum().isfinite() or not looks_like_hu(voxels):
+    if not voxels.sum().isfinite() or not looks_like_hu(voxels[::2, ::2, ::2]):
         raise Refusal(
             f"The CT is not in Hounsfield units: it spans {voxels.min():.4g} to {voxels.max():.4g}, where "
             "air should be -1000 and water 0. Export it with its rescale applied."

@@ -1,5 +1,6 @@
 """From a prepared MR to a CT in HU."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,12 @@ from synthct.hounsfield import AIR_HU, CtScale
 from synthct.precision import Precision, choose_dtype, tuned_copy
 from synthct.progress import share_done
 from synthct.volumes.grid import bounding_box
+
+
+def fitted(window: int, size: int, overlap: float) -> int:
+    """The smallest side, in steps of 16, with which as many windows as before still cover `size`."""
+    count = math.ceil(max(0, size - window) / (window * (1 - overlap))) + 1
+    return min(window, size, 16 * math.ceil(size / (count - (count - 1) * overlap) / 16))
 
 
 @dataclass
@@ -69,7 +76,7 @@ class DiffusionInferer(Inferer):
         return ct
 
     def _windows(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
-        window = [min(sides) for sides in zip(self.window, mr.shape[2:], strict=True)]
+        window = [fitted(*sides, self.overlap) for sides in zip(self.window, mr.shape[2:], strict=True)]
         if window == list(mr.shape[2:]):
             return self._monte_carlo(mr, network, generator)
         return sliding_window_inference(

@@ -38,6 +38,7 @@ class SwinVnet(nn.Module):
         blocks_down, blocks_up: blocks at each level. A level has at most one more going up than down.
         lean: False is the paper's layout. True is made for speed: no group norm (so a voxel's value does
             not depend on far-off air), ReLU, added skips, and patch merging and expansion to resample.
+        depth_first: compute with the last axis first. A CPU convolves thin patches twice as fast that way.
         token_mixer: "mlp" puts a token-mixing MLP in the attention's place (the paper's MLP-Vnet).
     """
 
@@ -52,11 +53,15 @@ class SwinVnet(nn.Module):
         blocks_up: Sequence[int],
         blocks_middle: int,
         lean: bool,
+        depth_first: bool = False,
         token_mixer: str = "attention",
         mlp_ratio: int = 4,
         embedding_width: int = 256,
     ) -> None:
         super().__init__()
+        self.depth_first = depth_first
+        if depth_first:
+            strides, windows = ([[*sides[-1:], *sides[:-1]] for sides in levels] for levels in (strides, windows))
         self.spatial_dims = dims = len(strides[0])
         self.size_multiple = [math.prod(along_axis) for along_axis in zip(*strides, strict=True)]
         self.lean, self.embedding_width = lean, embedding_width
@@ -112,7 +117,8 @@ class SwinVnet(nn.Module):
             self.upsample.append(leave)
 
     def padded(self, inputs: Tensor) -> Tensor:
-        """With zeros added at the far end of each axis, until the strides divide it."""
+        """In the order of axes that is computed in, with zeros at their far ends until the strides divide them."""
+        inputs = inputs.movedim(-1, 2) if self.depth_first else inputs
         sides = zip(inputs.shape[:1:-1], self.size_multiple[::-1], strict=True)
         return F.pad(inputs, [n for size, multiple in sides for n in (0, -size % multiple)])
 
@@ -145,4 +151,5 @@ class SwinVnet(nn.Module):
                 joined = features + level.pop() if self.lean else torch.cat([features, level.pop()], dim=1)
                 features = block(joined, embedding)
             features = upsample(features)
+        features = features.movedim(2, -1) if self.depth_first else features
         return features[:, :, *(slice(s) for s in size)]
