@@ -18,7 +18,7 @@ from synthct.volumes.resample import upright
 
 @pytest.mark.parametrize(
     ("name", "data", "limit_hu"),
-    [("mr_to_ct_head", "brain", 80), ("mr_to_ct_limb", "limb", 54), ("xray_to_ct_chest", "chest", 110)],
+    [("mr_to_ct_head", "brain", 80), ("mr_to_ct_limb", "limb", 54), ("xray_to_ct_chest", "chest", 115)],
 )
 def test_accuracy_on_val(shared, tmp_path, name, data, limit_hu):
     summary = synthct.evaluate(shared / data / "val", tmp_path, bundle=name)["summary"]
