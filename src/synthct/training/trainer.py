@@ -78,7 +78,7 @@ class BundleTrainer(Trainer):
         self.state.seconds, self.state.best_mae_hu, self.state.identity = 0.0, math.inf, identity
         self.state_dict_user_keys.extend(["seconds", "best_mae_hu", "identity"])
         self.averaging = EMAHandler(network, momentum=0.5, handle_buffers="update")
-        self.averaging.attach(self, event=Events.ITERATION_COMPLETED(every=4))
+        self.averaging.attach(self, event=Events.ITERATION_COMPLETED(lambda _, step: step < 4 or step % 4 == 0))
         self.saved = {
             "trainer": self,
             "network": network,
