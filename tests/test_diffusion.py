@@ -36,7 +36,7 @@ class ExactNetwork(torch.nn.Module):
 
     def variance_logit(self, signal):
         """For the exact variance of the step that follows in a chain of 50."""
-        chain = self.diffusion.signals[self.diffusion.respaced(50)]
+        chain = self.diffusion.signals[[*self.diffusion.respaced(50), -1]]
         step = Step(signal, chain[chain > signal.item()].min())
         unknown = SD**2 * (1 - signal) / (signal * SD**2 + 1 - signal)
         least, greatest = step.log_variance(0.0), step.log_variance(1.0)

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from synthct.chest.anatomy import VOXEL_MM
 from synthct.chest.drr import SetUp
+from synthct.projection.geometry import LEFT_LATERAL_DEGREES, PA_DEGREES
 from synthct.projection.preprocess import PrepareRadiographs, network_input
 from synthct.projection.render import render
 from synthct.training.randomness import chance, log_uniform, one_of, smooth_field, uniform
@@ -71,7 +72,7 @@ class RandomExam:
     def __call__(self, array: np.ndarray) -> Exam:
         density = deformed(with_other_tissue(torch.from_numpy(array.astype(np.float32))))
         images, matrices = [], []
-        for degrees in (180.0, 270.0):
+        for degrees in (PA_DEGREES, LEFT_LATERAL_DEGREES):
             source_mm = 1 / uniform(*(1 / mm for mm in self.source_to_isocentre_mm))  # even in divergence
             gantry_degrees = degrees + 180 * chance(0.25) + uniform(-5, 5) * chance(0.2)
             view = SetUp(source_mm, source_mm + 250).view(gantry_degrees)

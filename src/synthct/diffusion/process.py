@@ -85,13 +85,13 @@ class GaussianDiffusion:
         return self.signals[timestep].to(like.device).view(-1, *[1] * (like.ndim - 1))
 
     def respaced(self, steps: int) -> list[int]:
-        """`steps` evenly spaced timesteps from the noisiest down, then -1.
+        """`steps` evenly spaced timesteps from the noisiest down.
 
         From the paper's 50 steps on they reach 0. Fewer stop short, because the network at timestep 0 would pass on
         the noise of so long a step.
         """
         last = max(0, self.timesteps * (1 / steps - 1 / 50))
-        return [*torch.linspace(self.timesteps - 1, last, steps).round().long().tolist(), -1]
+        return torch.linspace(self.timesteps - 1, last, steps).round().long().tolist()
 
     def estimate(self, network: nn.Module, mr: Tensor, noisy: Tensor, timestep: Tensor) -> Estimate:
         """Run the network in the precision of `mr`; the result is float32."""

@@ -39,7 +39,7 @@ def sample(
     noisy = torch.zeros_like(like, dtype=torch.float32)
     if steps > 1 or not diffusion.ends_in_pure_noise:
         noisy.normal_(generator=generator)
-    timesteps = torch.tensor(diffusion.respaced(steps)[:-1])[:, None]
+    timesteps = torch.tensor(diffusion.respaced(steps))[:, None]
     for timestep, next_timestep in pairwise(timesteps):
         step = Step(diffusion.signal(timestep, noisy), diffusion.signal(next_timestep, noisy))
         noisy = update(step, denoise(noisy, timestep), noisy, generator)

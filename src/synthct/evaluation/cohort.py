@@ -16,7 +16,7 @@ from synthct.errors import Refusal
 from synthct.evaluation.metrics import score
 from synthct.evaluation.results import METRICS_CSV, METRICS_JSON, finite, summarise, write_results
 from synthct.hounsfield import AIR_HU
-from synthct.jobs.exam import read_scan
+from synthct.jobs.exam import MR, read_scan
 from synthct.mr.pairs import read_pair
 from synthct.networks.lpips import Lpips
 from synthct.pictures.differences import draw_differences
@@ -84,7 +84,7 @@ def evaluate(
         raise Refusal("Give either a bundle or a folder of predictions to score.")
     model = Bundle(bundle, device=device, settings=settings).load() if bundle else None
     cases = held_out_cases(model, Path(dataset_dir)) if held_out else find_cases(dataset_dir, "val")
-    from_mr = input_modality(model.metadata) == "MR" if model else any(find_volume(case, "mr") for case in cases)
+    from_mr = input_modality(model.metadata) == MR if model else any(find_volume(case, "mr") for case in cases)
     perceptual = Lpips.pretrained() if lpips else None
 
     with staged_files(Path(output_dir), [METRICS_JSON, METRICS_CSV, PAGE], overwrite) as drafts:
@@ -102,14 +102,15 @@ def evaluate(
             sections.append((measured["mae_hu"], heading + image_tag(draw_differences(ct, case), "Difference maps")))
 
         scored = f"{model.name} {model.version}" if model else "predictions"
+        summary = summarise(scores)
         result = {
             "scored": scored,
             "settings": model.settings if model else {},
-            "summary": summarise(scores),
+            "summary": summary,
             "cases": scores,
         }
         write_results(result, drafts)
-        rows = [[name, *spread.values()] for name, spread in summarise(scores).items()]
+        rows = [[name, *spread.values()] for name, spread in summary.items()]
         body = [table(["Score", "Mean", "SD", "Cases"], rows), "<p>The worst case comes first.</p>"]
         body += [section for _, section in sorted(sections, reverse=True)]
         (drafts / PAGE).write_text(page(f"Evaluation of {scored}", body), encoding="utf-8")

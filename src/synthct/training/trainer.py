@@ -102,9 +102,8 @@ class BundleTrainer(Trainer):
         if self.state.rank == 0:
             self.board = SummaryWriter(str(self.work_dir / "tensorboard"), purge_step=self.state.iteration + 1)
             self.add_event_handler(Events.COMPLETED, self.board.close)
-            if (
-                self.state.iteration == 0 and self.validate_every == 1
-            ):  # so that fine-tuning never returns worse than it was given
+            # The starting weights compete too, so that fine-tuning never returns worse than it was given.
+            if self.state.iteration == 0 and self.validate_every == 1:
                 LOG.info("Before training%s", self._validate())
         saver = DiskSaver(self.work_dir, require_empty=False)
         self.add_event_handler(Events.EPOCH_COMPLETED, Checkpoint(self.saved, saver, filename_pattern=CHECKPOINT))
