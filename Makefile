@@ -22,5 +22,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-for-tests: setup.cfg $(SOURCES) | $(BIN)/python
-	$(BIN)/pip install -q -e ".[deploy,test]" --config-settings editable_mode=strict
+	$(BIN)/pip install -q -e ".[deploy,dose,test]" --config-settings editable_mode=strict
 	touch $@ .venv/installed

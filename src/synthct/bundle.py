@@ -1,7 +1,9 @@
 """A MONAI bundle, built from its own inference config."""
 
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
+from pydoc import locate
 from typing import Any, Self
 
 import torch
@@ -9,7 +11,7 @@ from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 from torch import nn
 
-from synthct.catalogue import WEIGHTS, find_bundle, read_json, read_metadata
+from synthct.catalogue import WEIGHTS, find_bundle, input_modality, read_json, read_metadata
 from synthct.checking.verdict import Verdict, unsuitable
 from synthct.errors import Refusal, unwrapping_refusals
 from synthct.precision import choose_device, choose_dtype, tuned_copy
@@ -26,12 +28,34 @@ def read_tensors(bundle_root: Path, name: Path) -> dict[str, torch.Tensor]:
         raise Refusal(f"The bundle's {name} is damaged. Reinstall or retrain it.") from error
 
 
-def load_weights(network: nn.Module, bundle_root: Path | str, device: torch.device | str) -> nn.Module:
+def load_weights(
+    network: nn.Module, bundle_root: Path | str, device: torch.device | str, file: Path | str = WEIGHTS
+) -> nn.Module:
     try:
-        network.load_state_dict(read_tensors(Path(bundle_root), WEIGHTS))
+        network.load_state_dict(read_tensors(Path(bundle_root), Path(file)))
     except (RuntimeError, TypeError) as error:
-        raise Refusal(f"The bundle's {WEIGHTS} does not fit the network in its config. Retrain it.") from error
+        raise Refusal(f"The bundle's {file} does not fit the network in its config. Retrain it.") from error
     return network.to(device).eval()
+
+
+def save_weights(network: nn.Module, path: Path) -> None:
+    torch.save({name: value.cpu().contiguous() for name, value in network.state_dict().items()}, path)
+
+
+@dataclass
+class Part:
+    """A small helper network with a weights `file` of its own, read at first use. It runs on the CPU."""
+
+    network: nn.Module
+    bundle_root: Path | str
+    file: str
+
+    @cached_property
+    def trained(self) -> nn.Module:
+        return load_weights(self.network, self.bundle_root, "cpu", self.file).requires_grad_(False)
+
+    def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.trained(inputs.cpu()).to(inputs.device)
 
 
 class Bundle:
@@ -60,8 +84,13 @@ class Bundle:
         self.device = choose_device(None if device is None else str(device))
         self.config = read_json(self.root / INFERENCE_CONFIG)
         for key, arguments in (changes or {}).items():
-            self.config[key] = {**self.config[key], **arguments}
-        if unknown := (settings or {}).keys() - self.config["inferer"].keys():
+            self.config[key] = {**self.config.get(key, {}), **arguments}
+        # The class may have gained arguments, such as quality, since the bundle was stored.
+        known = {
+            *self.config["inferer"],
+            *getattr(locate(self.config["inferer"]["_target_"]), "__dataclass_fields__", ()),
+        }
+        if unknown := (settings or {}).keys() - known:
             raise Refusal(f"The bundle {self.name} has no setting {', '.join(sorted(unknown))}. Leave it out.")
         self.config["inferer"].update(settings or {})
         self._parser = ConfigParser({**self.config, "bundle_root": self.root, "device": self.device})
@@ -104,13 +133,20 @@ class Bundle:
         """
         prepared = self.preprocess(image)
         if not force and (problem := self.check(prepared).problem):
-            raise unsuitable({self.name: problem})
+            raise unsuitable({self.name: problem}, input_modality(self.metadata))
         return self.infer(prepared)
 
     def check(self, prepared: dict[str, Any]) -> Verdict:
         if "check" not in self.config:
             return Verdict(None, None)
         return self.component("check")(prepared, self._tuned_network)
+
+    def uncertainty(self, ct: MetaTensor, prepared: dict[str, Any]) -> MetaTensor | None:
+        """The half-width in HU of each 90% interval, on coarser cells; None if the bundle is not calibrated."""
+        if "uncertainty" not in self.config:
+            return None
+        unseen = partial(self.component("check").unseen, prepared) if "check" in self.config else None
+        return self.component("uncertainty")(ct, unseen)
 
     def preprocess(self, image: Any) -> dict[str, Any]:
         return self.component("preprocessing")({"image": image})

@@ -1,6 +1,7 @@
 """Finding bundles and reading their metadata, without importing torch."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
@@ -32,6 +33,13 @@ def find_bundle(name_or_dir: str | Path) -> Path:
             f"{str(name_or_dir)!r} is neither a folder with {METADATA} nor a shipped bundle ({', '.join(shipped)})."
         )
     return shipped[str(name_or_dir)]
+
+
+def copy_bundle(source: Path, destination: Path) -> None:
+    """A copy that can be changed, although an installed bundle may be read-only."""
+    shutil.copytree(source, destination, copy_function=shutil.copyfile)
+    for folder in (destination, *filter(Path.is_dir, destination.rglob("*"))):
+        folder.chmod(0o755)
 
 
 def find_bundles(names_or_dirs: Sequence[str | Path] | None) -> list[Path]:

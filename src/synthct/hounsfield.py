@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 AIR_HU = -1000.0
+# Lungs count as body.
+BODY_ABOVE_HU = -950.0
 
 
 @dataclass(frozen=True)

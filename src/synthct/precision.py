@@ -4,7 +4,7 @@ import copy
 import ctypes
 import platform
 from itertools import pairwise
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 import torch
 from torch import nn
@@ -12,7 +12,13 @@ from torch import nn
 from synthct.errors import Refusal
 
 Precision = Literal["auto", "float32", "bfloat16"]
+Quality = Literal["default", "best"]
 Network = TypeVar("Network", bound=nn.Module)
+
+
+def check_quality(quality: str) -> None:
+    if quality not in get_args(Quality):
+        raise Refusal(f"quality must be {' or '.join(get_args(Quality))}, not {quality!r}.")
 
 
 def choose_device(name: str | None = None) -> torch.device:

@@ -41,6 +41,7 @@ def list_of(rule: Rule) -> Rule:
 
 
 PATTERN: Rule = (is_pattern, "a regular expression")
+SWITCH: Rule = (lambda value: isinstance(value, bool), "true or false, without quotes")
 AE_TITLE = text(r"[ -\[\]-~]{1,16}", "1 to 16 ASCII characters")
 HOST, FILE, PORT = (
     text(r"[\w.:-]+", "a host name or address"),
@@ -63,6 +64,8 @@ RULES: dict[str, dict[str, Rule]] = {
         "station_name": label(16),
         "pixel_mm": number(0.2, 10),
         "slice_mm": number(0.2, 10),
+        "parametric_map": SWITCH,
+        "pdf_report": SWITCH,
     },
     "node": {
         "ae_title": AE_TITLE,

@@ -1,5 +1,6 @@
 """The input check of an MR bundle."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,16 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from monai.data import MetaTensor
 from torch import Tensor
 
 from synthct.bundle import read_tensors
 from synthct.cases import patient_of
 from synthct.checking.features import TISSUE_ABOVE, around, describe, samples_of
 from synthct.checking.verdict import Verdict
+from synthct.hounsfield import BODY_ABOVE_HU
 from synthct.networks.swin_vnet import SwinVnet
 from synthct.precision import choose_dtype, tuned_copy
 from synthct.training.randomness import one_of, uniform
-from synthct.volumes.grid import Grid, voxels_of
+from synthct.volumes.grid import Grid, bounding_box, voxels_of
 
 FITTED = Path("models/input_check.pt")
 SHRINKAGE = 0.01
@@ -24,6 +27,7 @@ FOLDS = 5
 MAX_FITTED_CASES = 500
 # With too few patients to hold any out, how far from them an unseen one is taken to lie.
 FEW_PATIENTS_DISTANCE = 1.6
+CROWN_MM, HEAD_RADIUS_MM = 5.0, 95.0
 
 
 class Gaussian(NamedTuple):
@@ -49,11 +53,15 @@ class InputCheck:
     Args:
         margin: how many times further from the training data than its own unseen patients an input may lie.
         max_spacing_mm: the coarsest voxels that are accepted, from the finest axis to the coarsest.
+        max_length_mm: the longest body that is accepted.
+        hangs_from_vertex: whether what lies further below the top than in training is unreliable, as a neck is.
     """
 
     bundle_root: Path | str
     margin: float
     max_spacing_mm: list[float]
+    max_length_mm: float = math.inf
+    hangs_from_vertex: bool = False
 
     @cached_property
     def fitted(self) -> dict[str, Tensor]:
@@ -66,7 +74,33 @@ class InputCheck:
         problem = None
         if not strangeness <= 1:
             problem = f"it does not look like the training images ({strangeness:.2f} times the limit)"
-        return Verdict(round(strangeness, 3), self._spacing_problem(prepared["input_grid"]) or problem)
+        problem = self._spacing_problem(prepared["input_grid"]) or self._coverage_problem(prepared["image"]) or problem
+        return Verdict(round(strangeness, 3), problem)
+
+    def _coverage_problem(self, mr: MetaTensor) -> str | None:
+        if Grid.of(mr).extent_mm.max() <= self.max_length_mm:
+            return None
+        length_mm = Grid.of(mr).cropped(bounding_box(voxels_of(mr) > 0)).extent_mm.max()
+        return (
+            f"it covers {length_mm:.0f} mm of body, over {self.max_length_mm:.0f}" * (length_mm > self.max_length_mm)
+            or None
+        )
+
+    def unseen(self, prepared: dict[str, Any], ct: MetaTensor) -> Tensor:
+        """The body below the reach of the training masks."""
+        body = voxels_of(ct) > BODY_ABOVE_HU
+        if not self.hangs_from_vertex or not body.any():
+            return torch.zeros_like(body)
+        points_mm = Grid.of(ct).points_mm()
+        heights_mm = points_mm[..., 2]
+        top_mm = heights_mm.where(body, -math.inf).max()
+        # If the scan cuts the crown off, the width of the cut says how much is missing.
+        crown_mm = points_mm[body & (heights_mm > top_mm - CROWN_MM)]
+        radius_mm = min(HEAD_RADIUS_MM, (crown_mm.amax(0) - crown_mm.amin(0)).max().item() / 2)
+        missing_mm = max(0, HEAD_RADIUS_MM - math.sqrt(HEAD_RADIUS_MM**2 - radius_mm**2) - CROWN_MM)
+        return body & (
+            heights_mm < top_mm + missing_mm - self.fitted["height_voxels"] * Grid.of(prepared["image"]).spacing_mm[2]
+        )
 
     def _spacing_problem(self, grid: Grid) -> str | None:
         spacing_mm = np.sort(grid.spacing_mm[np.array(grid.shape) > 1])
@@ -84,10 +118,11 @@ class InputCheck:
         torch.manual_seed(0)
         network = tuned_copy(network, choose_dtype("auto", next(network.parameters()).device))
         indices = range(0, len(dataset), -(-len(dataset) // MAX_FITTED_CASES))
-        plain, varied = [], []
+        plain, varied, heights = [], [], []
         for index in indices:
             array = dataset.array(index)
             plain.append(self._describe(torch.from_numpy(array[0].astype(np.float32)), network))
+            heights += [int((array[2] > 0.5).any((0, 1)).sum())] * (array.shape[3] > 1)
             # Augmented and cropped too, so that other scanners and partial coverage are not strange.
             patches = (partly(dataset.augment(array)["image"][0]) for _ in range(-(-samples // len(indices))))
             varied.append(torch.stack([describe(patch, network) for patch in patches]))
@@ -102,7 +137,8 @@ class InputCheck:
                 distances += [others.distance(plain[i]) for i in np.flatnonzero(folds == fold)]
             usual_distance = np.quantile(distances, 0.95)
         fitted = Gaussian.of(torch.cat(plain + varied))._asdict()
-        torch.save({**fitted, "usual_distance": torch.tensor(float(usual_distance))}, root / FITTED)
+        usual = {"usual_distance": usual_distance, "height_voxels": np.median(heights or [math.inf])}
+        torch.save({**fitted, **{key: torch.tensor(float(value)) for key, value in usual.items()}}, root / FITTED)
 
 
 def partly(patch: Tensor) -> Tensor:

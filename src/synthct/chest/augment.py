@@ -1,7 +1,6 @@
-"""New patients out of few: each CT is deformed in 3D and X-rayed afresh in a random set-up."""
+"""Training samples for PerX2CT: a new patient, X-rayed in a random set-up, and some of its slices."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +10,13 @@ from torch.nn import functional as F
 
 from synthct.chest.anatomy import VOXEL_MM
 from synthct.chest.drr import SetUp
+from synthct.chest.new_patients import DEFORMED, RandomChest
+from synthct.films.look import like_a_film, moved
 from synthct.projection.geometry import LEFT_LATERAL_DEGREES, PA_DEGREES
-from synthct.projection.preprocess import PrepareRadiographs, network_input
+from synthct.projection.preprocess import WATER_UNIT_MM, PrepareRadiographs, levelled, network_input
 from synthct.projection.render import render
-from synthct.training.randomness import chance, log_uniform, one_of, smooth_field, uniform
-from synthct.volumes.grid import Grid
-from synthct.volumes.resample import sample_points
-
-DEFORMED = Grid.centred((192, 144, 160), [VOXEL_MM] * 3)
-KNOTS = (25, 19, 21)
-# The spread, in mm, of smooth displacements with so many knots along each axis.
-WARPS_MM = {3: 12.0, 5: 8.0, 9: 3.5}
+from synthct.training.randomness import chance, one_of, uniform
+from synthct.volumes.grid import Grid, bounding_box
 
 
 class Exam(NamedTuple):
@@ -30,47 +25,16 @@ class Exam(NamedTuple):
     matrices: Tensor
 
 
-def deformed(density: Tensor) -> Tensor:
-    """`density`, about the isocentre, warped onto `DEFORMED`."""
-    corner_mm = torch.tensor(DEFORMED.corners_mm()[-1], dtype=torch.float32)
-    knots_mm = Grid.centred(KNOTS, (2 * corner_mm / (torch.tensor(KNOTS) - 1)).tolist()).points_mm()
-    turn = torch.randn(3, 3) * math.radians(2.5)
-    scales = torch.tensor([log_uniform(0.88, 1.14) for _ in range(3)]) * log_uniform(0.92, 1.09)
-    scales[0] *= -1 if chance(0.3) else 1
-    points_mm = knots_mm @ (torch.linalg.matrix_exp(turn - turn.T) * scales).T + 5 * torch.randn(3)
-    for knots, spread_mm in WARPS_MM.items():
-        points_mm += smooth_field(3, KNOTS, knots).movedim(0, -1) * spread_mm * uniform(0.3, 1.2)
-    unit = (points_mm / (torch.tensor(density.shape) * VOXEL_MM / 2)).flip(-1)
-    unit = F.interpolate(unit[None].movedim(-1, 1), DEFORMED.shape, mode="trilinear", align_corners=True)
-    return sample_points(density, unit[0].movedim(0, -1), padding="zeros")
-
-
-def with_other_tissue(density: Tensor) -> Tensor:
-    """Vary the density of lung, fat and bone, and sometimes put a mass in the lung."""
-    knots = [0.0, 0.05, 0.2, 0.6, 0.9, 1.05, 4.1]
-    values = [0.0, 0.05, 0.2 * log_uniform(0.65, 1.5), 0.6, uniform(0.87, 0.93), uniform(1.03, 1.07), 0]
-    values[-1] = values[-2] + 3.05 * log_uniform(0.7, 1.4)
-    table = torch.from_numpy(np.interp(np.arange(4200) / 1000, knots, values)).float()
-    density = table[(density * 1000).round_().int()]
-    for _ in range(one_of(3)):
-        side = 8 + one_of(24)
-        corner = [size // 2 - 48 + one_of(96 - side) for size in density.shape]
-        box = density[tuple(slice(start, start + side) for start in corner)]
-        radius = Grid.centred([side] * 3, [2 / side] * 3).points_mm().norm(dim=-1)
-        share = ((0.7 - radius + 0.15 * smooth_field(1, box.shape, 4)[0]) * side / 3).clamp(0, 1)
-        box += share * (1.03 - box).clamp_min(0) * (box > 0.02)
-    return density
-
-
 @dataclass
 class RandomExam:
-    """From `training_array` to a deformed chest and its two prepared radiographs."""
+    """From a patient's `training_array` to a new chest and its two prepared radiographs."""
 
     preprocessing: PrepareRadiographs
+    chests: RandomChest = field(default_factory=RandomChest)
     source_to_isocentre_mm: tuple[float, float] = (550.0, 2000.0)
 
     def __call__(self, array: np.ndarray) -> Exam:
-        density = deformed(with_other_tissue(torch.from_numpy(array.astype(np.float32))))
+        density = self.chests(array)
         images, matrices = [], []
         for degrees in (PA_DEGREES, LEFT_LATERAL_DEGREES):
             source_mm = 1 / uniform(*(1 / mm for mm in self.source_to_isocentre_mm))  # even in divergence
@@ -83,22 +47,41 @@ class RandomExam:
         return Exam(density.half(), torch.cat(images), torch.stack(matrices))
 
 
+def as_films(image: Tensor) -> Tensor:
+    """A prepared pair of DRRs as a prepared pair of films."""
+    views = []
+    for view, (thickness, seen) in enumerate(image.unflatten(0, (2, 2))):
+        box = [[side.start, side.stop] for side in bounding_box(seen > 0)]
+        for ends, pixels in zip(box, seen.shape, strict=True):
+            if chance(0.4):  # cropped close about the lungs
+                ends[0] = max(ends[0], round(pixels * uniform(0.03, 0.2)))
+                ends[1] = min(ends[1], round(pixels * uniform(0.82, 0.97)))
+        shown = tuple(slice(*ends) for ends in box)
+        water_mm = thickness[shown] * WATER_UNIT_MM
+        grey, seen = torch.zeros_like(thickness), torch.zeros_like(seen, dtype=torch.bool)
+        grey[shown], seen[shown] = like_a_film(moved(water_mm) if view and chance(0.35) else water_mm), True
+        views.append(network_input(grey, seen))
+    return levelled(torch.cat(views))
+
+
 @dataclass
 class RandomSlices:
     """From an exam to `count` slices of `size` pixels in any of three planes: their `points` and `label`.
 
     Args:
         zoom_share: how often a slice is a crop, down to a quarter of the width, on a finer grid.
+        film_share: how often the radiographs are made to look real, and then levelled as real ones are.
     """
 
     count: int
     size: list[int]
     zoom_share: float
+    film_share: float = 0.0
 
     def __call__(self, exam: Exam) -> dict[str, Tensor]:
         points, labels = zip(*(self._slice(exam.density) for _ in range(self.count)), strict=True)
         return {
-            "image": exam.image,
+            "image": as_films(exam.image) if chance(self.film_share) else exam.image,
             "matrices": exam.matrices,
             "points": torch.stack(points),
             "label": torch.stack(labels),

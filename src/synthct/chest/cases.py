@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+import torch
+from scipy import ndimage
 from torch import Tensor
 
 from synthct.cases import Case, check_is_hu, read_part
-from synthct.chest.anatomy import find_chest
+from synthct.chest.anatomy import VOXEL_MM, find_chest
 from synthct.chest.drr import SetUp, render_pair
 from synthct.hounsfield import AIR_HU
 from synthct.projection.render import to_density
@@ -27,6 +29,11 @@ def read_chest(case: Path) -> Case:
 
 
 def training_array(case: Path) -> Tensor:
-    """Density (X, Y, Z) about the lungs' centre."""
+    """(2, X, Y, Z) about the lungs' centre: density, and the distance in mm from the skin, negative inside."""
     chest = find_chest(check_is_hu(read_part(case, "ct")))
-    return to_density(voxels_of(resample(chest.ct, chest.cube(CACHED_SHAPE), AIR_HU)))
+    cube = chest.cube(CACHED_SHAPE)
+    body = voxels_of(resample(chest.body, cube, 0)).numpy() > 0.5
+    within_slices = (VOXEL_MM, VOXEL_MM, 1000)  # where the scan ends there is no skin
+    outside_mm, inside_mm = (ndimage.distance_transform_edt(part, within_slices) for part in (~body, body))
+    distance_mm = torch.from_numpy(outside_mm - inside_mm).float().clamp_max(1000)
+    return torch.stack([to_density(voxels_of(resample(chest.ct, cube, AIR_HU))), distance_mm])

@@ -15,7 +15,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     what.add_argument("--join-folds", nargs="+", type=Path, metavar="RESULT", help="summarise a cross-validation")
     options.add_bundle(parser, "the bundle to score")
     parser.add_argument("--predictions", type=Path, metavar="DIR", help="score DIR/<case>/ct.nii.gz instead")
-    parser.add_argument("--held-out", action="store_true", help="only the cases that the bundle's training left out")
+    options.add_held_out(parser)
+    parser.add_argument("--dose", action="store_true", help="add dose on five standard beams; needs the extra dose")
+    options.add_density_table(parser)
     parser.add_argument("--lpips", action="store_true", help="add LPIPS for chests; downloads VGG-16 once")
     options.add_output(parser, "OUT", "gets metrics.csv, metrics.json and differences.html")
     options.add_overwrite(parser)
@@ -23,9 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def print_table(rows: dict[str, dict[str, Any]]) -> None:
-    print(" " * 26 + "".join(f"{column:>16}" for column in next(iter(rows.values()))))
+    print(" " * 42 + "".join(f"{column:>16}" for column in next(iter(rows.values()))))
     for name, row in rows.items():
-        print(f"{name:26}" + "".join(" " * 16 if value is None else f"{value:16.4g}" for value in row.values()))
+        print(f"{name:42}" + "".join(" " * 16 if value is None else f"{value:16.4g}" for value in row.values()))
 
 
 def execute(compare: list[Path] | None = None, join_folds: list[Path] | None = None, **arguments: Any) -> None:

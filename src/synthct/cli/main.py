@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 
 from synthct import __version__
-from synthct.cli import bundles, demo, drr, evaluate, package, prepare, run, serve, train
+from synthct.cli import bundles, calibrate, demo, dose, drr, evaluate, package, prepare, run, serve, train
 from synthct.cli.exits import exit_code_of
 
-COMMANDS = (run, demo, bundles, drr, prepare, train, evaluate, serve, package)
+COMMANDS = (run, demo, bundles, drr, prepare, train, calibrate, evaluate, dose, serve, package)
 
 
 def build_parser() -> argparse.ArgumentParser:

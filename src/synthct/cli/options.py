@@ -34,12 +34,23 @@ def add_series(parser: ArgumentParser) -> None:
     parser.add_argument("--series", help="number or UID of the series, if the input has several")
 
 
+def add_density_table(parser: ArgumentParser) -> None:
+    parser.add_argument("--density-table", type=Path, metavar="CSV", help="two columns: HU, density relative to water")
+
+
+def add_held_out(parser: ArgumentParser) -> None:
+    parser.add_argument("--held-out", action="store_true", help="only the cases that the bundle's training left out")
+
+
 def add_overwrite(parser: ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result")
 
 
 def add_inference_settings(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("inference (defaults come from the bundle)")
+    group.add_argument(
+        "--quality", choices=["default", "best"], help="best averages variants, in up to ten times as long"
+    )
     group.add_argument("--steps", type=int, metavar="N", help="diffusion steps; 1 is the most accurate")
     group.add_argument("--samples", type=int, metavar="N", help="diffusion runs to average")
     group.add_argument("--sampler", choices=["ddpm", "ddim"])

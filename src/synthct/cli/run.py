@@ -1,6 +1,6 @@
 """Make a synthetic CT."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,29 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="INPUT",
-        help="DICOM folder or files, volume file, or data set",
+        help="DICOM folder or files, volume file, two PNG or JPEG radiographs, or data set",
     )
-    options.add_output(parser, "OUT", "gets ct/ or ct.nii.gz, preview.png and status.json")
+    options.add_output(parser, "OUT", "gets ct/ or ct.nii.gz, uncertainty.nii.gz, report.html and status.json")
     options.add_bundle(parser, "the model (default: the input picks it)")
     options.add_series(parser)
     options.add_overwrite(parser)
     options.add_force(parser)
     options.add_site(parser)
+    parser.add_argument("--parametric-map", action="store_true", help="also write the uncertainty as DICOM")
     parser.add_argument(
+        "--pdf-report", action="store_true", help="also write a one-page report, as DICOM for DICOM input"
+    )
+    radiographs = parser.add_argument_group("radiographs")
+    radiographs.add_argument("--views", nargs=2, metavar="VIEW", help="of two files, in order: pa, ap, lateral or rl")
+    radiographs.add_argument(
+        "--real2sim", action=BooleanOptionalAction, help="translate real radiographs to DRRs first"
+    )
+    radiographs.add_argument(
         "--region",
         nargs=4,
         type=float,
         metavar=("X", "Y", "Z", "SIDE"),
-        help="radiographs only: rebuild this cube (DICOM patient coordinates, mm) on a finer grid",
+        help="rebuild this cube (DICOM patient coordinates, mm) on a finer grid",
     )
     options.add_inference_settings(parser)
 
@@ -38,6 +47,9 @@ def summary(status: dict[str, Any]) -> str:
     warning = " It FAILED the input check." if status.get("check", {}).get("overridden") else ""
     if sides := status.get("body_cut_off"):
         warning += f" The MR cuts the body off towards: {', '.join(sides)}."
+    if status.get("uncertainty", {}).get("unreliable_percent", 0) >= 1:
+        warning += " Part of it is marked as unreliable."
+    warning += "".join(f" {note}" for note in status.get("notes", []))
     return f"Wrote {made} with {status['bundle']} {status['bundle_version']} ({seconds}). Research only.{warning}"
 
 

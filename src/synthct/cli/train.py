@@ -14,6 +14,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--overlay", dest="overlays", action="append", metavar="NAME|FILE", help="changes to the train config"
     )
+    parser.add_argument(
+        "--radiographs", dest="radiograph_dir", metavar="DIR", help="real pairs, for --overlay real2sim"
+    )
     group = parser.add_argument_group("settings (defaults come from the bundle)")
     group.add_argument("--from-scratch", action="store_true", default=None, help="ignore the bundle's weights")
     group.add_argument("--max-minutes", type=float, metavar="M", help="fit the schedule into this time")

@@ -1,6 +1,7 @@
 """The synthetic CT as a classic CT series, which planning systems import."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ class Provenance(NamedTuple):
     model: str
     version: str
     failed_check: str | None = None
+    notes: Sequence[str] = ()
 
     def __str__(self) -> str:
         return f"{self.model} {self.version}"
@@ -46,8 +48,14 @@ def write_ct_series(
     made: Provenance,
     site: dict[str, Any],
     repeatable_uids: bool = False,
-) -> None:
-    """Write `ct`, in HU on any grid, for the patient of `sources`. `site` is the settings' `output` section."""
+    own_frame: bool = False,
+) -> Grid:
+    """Write `ct`, in HU on any grid, for the patient of `sources`, and give the series' grid.
+
+    Args:
+        site: the settings' `output` section.
+        own_frame: whether the CT's coordinates are unrelated to those of its sources.
+    """
     grid = axial_grid(Grid.of(ct), site["pixel_mm"], site["slice_mm"])
     if 1 in ct.shape[1:] and grid.shape[2] > 1:
         raise Refusal("One slice that is not axial cannot make an axial CT. Give the whole series.")
@@ -69,6 +77,8 @@ def write_ct_series(
         sources=sources,
     )
     image.SeriesInstanceUID = next(uids)
+    if own_frame:
+        image.FrameOfReferenceUID = next(uids)
     image.ImageType = ["DERIVED", "SECONDARY", "AXIAL", "SYNTHETIC"]
     image.Manufacturer, image.ManufacturerModelName = (
         site["manufacturer"],
@@ -79,13 +89,14 @@ def write_ct_series(
     image.SoftwareVersions = [image.SoftwareVersions, str(made)[-64:]]
     origin = "MR" if sources[0].Modality == "MR" else "radiographs"
     image.DerivationDescription = f"Synthetic CT inferred from {origin} by {made}. {RESEARCH_ONLY}"
-    image.ImageComments = f"Synthetic, not measured. {RESEARCH_ONLY}"
+    image.ImageComments = " ".join(["Synthetic, not measured.", RESEARCH_ONLY, *made.notes])
     if made.failed_check:
         image.ImageComments += f" {FAILED_CHECK}, made with --force: {made.failed_check}."
     image.KVP, image.AcquisitionNumber = site["kvp"] and decimals([site["kvp"]])[0], 1
     image.RescaleIntercept, image.RescaleSlope, image.RescaleType = INTERCEPT_HU, 1, "HU"
     image.WindowCenter, image.WindowWidth = 40, 400
     write_slices(image, ct, folder, uids, INTERCEPT_HU)
+    return grid
 
 
 def coarsened_to(ct: MetaTensor, grid: Grid) -> MetaTensor:

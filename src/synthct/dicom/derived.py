@@ -88,16 +88,8 @@ def reference_to(image: Dataset) -> Dataset:
     return item
 
 
-def new_image(
-    patient: Dataset,
-    *,
-    sop_class: str,
-    modality: str,
-    number: int,
-    description: str,
-    sources: Sequence[Dataset],
-) -> Dataset:
-    """The first 16-bit image of a new series in the study and frame of reference of `patient`."""
+def new_instance(patient: Dataset, sop_class: str, modality: str, number: int, description: str) -> Dataset:
+    """The first instance of a new series in the study and frame of reference of `patient`."""
     image = highdicom.SOPClass(
         study_instance_uid=inherited_uid(patient, "StudyInstanceUID"),
         series_instance_uid=generate_uid(None),
@@ -116,6 +108,14 @@ def new_image(
     for keyword, pattern in (REQUIRED | OPTIONAL).items():
         if (value := valid_value(patient, keyword, pattern)) or keyword in REQUIRED:
             setattr(image, keyword, value)
+    return image
+
+
+def new_image(
+    patient: Dataset, *, sop_class: str, modality: str, number: int, description: str, sources: Sequence[Dataset]
+) -> Dataset:
+    """A `new_instance` with 16-bit pixels, derived from `sources`."""
+    image = new_instance(patient, sop_class, modality, number, description)
     body_part = valid_value(patient, "BodyPartExamined", "BRAIN|HEAD|HEADNECK|NECK|CHEST|PELVIS|ABDOMEN")
     if body_part:
         image.BodyPartExamined = body_part

@@ -8,6 +8,7 @@ import pydicom
 from pydicom import Dataset
 
 from synthct.errors import Refusal
+from synthct.films.pictures import is_picture
 from synthct.folders import files_under
 from synthct.progress import each
 
@@ -20,6 +21,10 @@ IMAGE_CLASSES = re.compile(
 
 # pydicom would warn of each invalid value by quoting it, and that may be a patient's name or ID.
 pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+
+
+class OnlyPictures(Refusal):
+    """Where radiographs will do, this is no reason to stop."""
 
 
 def damaged(path: Path | str) -> Refusal:
@@ -63,10 +68,8 @@ def read_image_header(path: Path) -> Dataset | None:
 def find_images(paths: Iterable[Path]) -> list[Dataset]:
     files = files_under(paths)
     images = [image for path in each(files, "Reading") if (image := read_image_header(path)) is not None]
-    if not images and any(path.suffix.lower() in (".png", ".jpg", ".jpeg") for path in files):
-        raise Refusal(
-            "PNG and JPEG pictures state no geometry or thickness. Give radiographs as synthct drr makes them."
-        )
+    if not images and any(map(is_picture, files)):
+        raise OnlyPictures("The input holds only PNG or JPEG pictures. Give DICOM, or a NIfTI, MHA or NRRD file.")
     if not images:
         raise Refusal("The input holds no DICOM image. Give a folder of DICOM files, or a NIfTI, MHA or NRRD file.")
     return images

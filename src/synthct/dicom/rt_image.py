@@ -8,17 +8,24 @@ from pydicom import Dataset, dcmwrite
 from pydicom.uid import RTImageStorage, generate_uid
 
 from synthct.dicom.derived import RESEARCH_ONLY, decimals, new_image, set_character_set
-from synthct.dicom.frames import Frame, pixels_of
+from synthct.dicom.frames import Frame
 from synthct.errors import Refusal
-from synthct.projection.geometry import Radiograph, View
+from synthct.projection.geometry import LEFT_LATERAL_DEGREES, PA_DEGREES, Radiograph, View
 from synthct.volumes.grid import swap_lps_and_ras
 
-MODALITIES = ("RTIMAGE", "DX", "CR")
+SET_UP = (
+    "GantryAngle",
+    "RadiationMachineSAD",
+    "RTImageSID",
+    "ImagePlanePixelSpacing",
+    "RTImagePosition",
+    "IsocenterPosition",
+)
 RESCALE_TYPE = "MM OF WATER"
 MM_PER_LEVEL = 0.02
 SERIES_NUMBER = 9101
 # By the axis from the isocentre to the source: file name, gantry angle, and where rows and columns point.
-VIEWS = {1: ("pa", 180, ["R", "F"]), 0: ("lateral", 270, ["A", "F"])}
+VIEWS = {1: ("pa", PA_DEGREES, ["R", "F"]), 0: ("lateral", LEFT_LATERAL_DEGREES, ["A", "F"])}
 
 
 def write_radiographs(radiographs: list[Radiograph], patient: Dataset, sources: list[Dataset], folder: Path) -> None:
@@ -45,7 +52,7 @@ def write_radiographs(radiographs: list[Radiograph], patient: Dataset, sources: 
     for keyword in ("BodyPartExamined", "Laterality"):  # the RT Series module has neither
         image.pop(keyword, None)
     set_character_set(image)
-    for number, (water_mm, view, isocentre_mm) in enumerate(radiographs, 1):
+    for number, (water_mm, view, isocentre_mm, _) in enumerate(radiographs, 1):
         name, image.GantryAngle, image.PatientOrientation = VIEWS[view.depth_axis]
         image.SOPInstanceUID, image.InstanceNumber, image.RTImageLabel = (
             generate_uid(None),
@@ -69,12 +76,15 @@ def is_calibrated(image: Dataset) -> bool:
     return image.Modality == "RTIMAGE" and image.get("RescaleType") == RESCALE_TYPE
 
 
-def read_radiograph(image: Dataset) -> Radiograph:
-    if not is_calibrated(image):
-        raise Refusal(
-            "The radiographs' pixels are not calibrated in mm of water. The model has only learnt from DRRs, "
-            "as synthct drr makes them."
-        )
+def states_set_up(image: Dataset) -> bool:
+    """Whether its own geometry places it. A DRR must, so that a lost tag is refused and not guessed."""
+    is_complete = all(image.get(keyword) not in (None, "") for keyword in SET_UP)
+    return is_calibrated(image) or (
+        image.Modality == "RTIMAGE" and is_complete and image.get("PatientPosition") == "HFS"
+    )
+
+
+def read_radiograph(image: Dataset, pixels: np.ndarray) -> Radiograph:
     expected = {
         "PatientPosition": "HFS",
         "RTImagePlane": "NORMAL",
@@ -91,7 +101,6 @@ def read_radiograph(image: Dataset) -> Radiograph:
     pixel_mm = frame.numbers("ImagePlanePixelSpacing", 2)[::-1]
     if min(isocentre_distance_mm, detector_distance_mm, *pixel_mm) <= 0:
         raise Refusal("A radiograph's distances or pixel spacing are not above zero. Export it again.")
-    (pixels,) = pixels_of([frame])
     shape = pixels.T.shape
     offset_mm = frame.numbers("RTImagePosition", 2) + (np.array(shape) - 1) / 2 * pixel_mm * (1, -1)
     if image.get("XRayImageReceptorTranslation"):
@@ -104,10 +113,5 @@ def read_radiograph(image: Dataset) -> Radiograph:
         pixel_mm=tuple(pixel_mm),
         offset_mm=tuple(offset_mm),
     )
-    return Radiograph(torch.from_numpy(pixels.T.copy()), view, swap_lps_and_ras(frame.numbers("IsocenterPosition", 3)))
-
-
-def read_radiographs(images: list[Dataset]) -> list[Radiograph]:
-    if len({image.get("FrameOfReferenceUID") for image in images}) > 1:
-        raise Refusal("The radiographs lie in different frames of reference. Give two views of one set-up.")
-    return [read_radiograph(image) for image in images]
+    isocentre_mm = swap_lps_and_ras(frame.numbers("IsocenterPosition", 3))
+    return Radiograph(torch.from_numpy(pixels).T, view, isocentre_mm, is_calibrated(image))

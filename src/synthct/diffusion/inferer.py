@@ -8,15 +8,19 @@ import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer, sliding_window_inference
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from synthct.diffusion.planes import through_planes
+from synthct.diffusion.planes import MIN_SLICE_PIXELS, through_planes
 from synthct.diffusion.process import Estimate, GaussianDiffusion
 from synthct.diffusion.sampling import UPDATES, sample
 from synthct.errors import Refusal
 from synthct.hounsfield import AIR_HU, CtScale
-from synthct.precision import Precision, choose_dtype, tuned_copy
+from synthct.precision import Precision, Quality, check_quality, choose_dtype, tuned_copy
 from synthct.progress import share_done
 from synthct.volumes.grid import bounding_box
+
+# In voxels. Every second one is mirrored.
+BEST_SHIFTS = (0, 0, 1, 3, 6, 5, 3, 2)
 
 
 def fitted(window: int, size: int, overlap: float) -> int:
@@ -34,6 +38,7 @@ class DiffusionInferer(Inferer):
             network is 2D and runs along three planes.
         steps, samples: the length of the reverse chain, and how many runs of it are averaged.
         slice_step: a 2D network runs on every nth slice of each plane.
+        quality: "best" averages eight CTs, of the MR mirrored and shifted against the network's strides.
     """
 
     diffusion: GaussianDiffusion
@@ -46,8 +51,10 @@ class DiffusionInferer(Inferer):
     seed: int = 0
     slice_step: int = 1
     precision: Precision = "auto"
+    quality: Quality = "default"
 
     def __post_init__(self) -> None:
+        check_quality(self.quality)
         if not 1 <= self.steps <= self.diffusion.timesteps:
             raise Refusal(f"steps must be from 1 to {self.diffusion.timesteps}, not {self.steps}.")
         if self.samples < 1:
@@ -57,23 +64,29 @@ class DiffusionInferer(Inferer):
     def __call__(self, inputs: MetaTensor, network: nn.Module, *args: Any, **kwargs: Any) -> Tensor:
         dtype = choose_dtype(self.precision, inputs.device)
         network = tuned_copy(network, dtype)
-        return torch.stack([self._volume(mr[0].to(dtype), network) for mr in inputs.as_tensor()])[:, None]
+        generator = torch.Generator(inputs.device).manual_seed(self.seed % 2**63)
+        synthesise = self._averaged if self.quality == "best" else self._volume
+        cts = torch.full(inputs.shape, AIR_HU, device=inputs.device)
+        for mr, ct in zip(inputs.as_tensor()[:, 0].to(dtype), cts[:, 0], strict=True):
+            body = bounding_box(mr > 0)
+            ct[body] = synthesise(mr[body], network, generator)
+        return cts
 
-    def _volume(self, mr: Tensor, network: nn.Module) -> Tensor:
-        generator = torch.Generator(mr.device).manual_seed(self.seed % 2**63)
-        ct = torch.full(mr.shape, AIR_HU, device=mr.device)
-        body = bounding_box(mr > 0)
+    def _averaged(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
+        total = torch.zeros(mr.shape, device=mr.device)
+        for number, shift in enumerate(BEST_SHIFTS):
+            flips, margins = [0] * (number % 2), [shift * (size >= MIN_SLICE_PIXELS) for size in mr.shape]
+            moved = F.pad(mr.flip(flips), [n for margin in reversed(margins) for n in (margin, 0)])
+            total += self._volume(moved, network, generator)[*(slice(margin, None) for margin in margins)].flip(flips)
+        return total / len(BEST_SHIFTS)
+
+    def _volume(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
+        if len(self.window) == 3:
+            return self._windows(mr[None, None], network, generator)[0, 0]
         with share_done("Synthesising") as advance:
-            if len(self.window) == 2:
-                ct[body] = through_planes(
-                    lambda slices: self._windows(slices, network, generator),
-                    mr[body],
-                    self.slice_step,
-                    advance,
-                )
-            else:
-                ct[body] = self._windows(mr[None, None, *body], network, generator)[0, 0]
-        return ct
+            return through_planes(
+                lambda slices: self._windows(slices, network, generator), mr, self.slice_step, advance
+            )
 
     def _windows(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
         window = [fitted(*sides, self.overlap) for sides in zip(self.window, mr.shape[2:], strict=True)]

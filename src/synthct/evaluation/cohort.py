@@ -13,7 +13,7 @@ from synthct.cases import Case, check_is_hu, find_cases, naming
 from synthct.catalogue import input_modality
 from synthct.chest.cases import read_chest
 from synthct.errors import Refusal
-from synthct.evaluation.metrics import score
+from synthct.evaluation.metrics import score, uncertainty_scores
 from synthct.evaluation.results import METRICS_CSV, METRICS_JSON, finite, summarise, write_results
 from synthct.hounsfield import AIR_HU
 from synthct.jobs.exam import MR, read_scan
@@ -25,7 +25,7 @@ from synthct.progress import each
 from synthct.training.data import Split
 from synthct.volumes.files import find_volume
 from synthct.volumes.grid import Grid, voxels_of
-from synthct.volumes.resample import resample
+from synthct.volumes.resample import enlarged, resample
 
 PAGE = "differences.html"
 MIN_COVERED_SHARE = 0.9
@@ -43,12 +43,33 @@ def read_prediction(folder: Path, name: str, case: Case) -> MetaTensor:
     return ct
 
 
+def dose_scores(ct: MetaTensor, case: Case, density_table: str | Path | None) -> dict[str, float]:
+    """On the standard beams, with air outside the mask in both CTs."""
+    from synthct.dose.comparison import compare  # an extra
+    from synthct.dose.density import read_density_table
+
+    real, synthetic = (Grid.of(ct).holding(voxels_of(v).where(voxels_of(case.mask) > 0, AIR_HU)) for v in (case.ct, ct))
+    comparison, scores = compare(real, synthetic, read_density_table(density_table)), {}
+    for name, prefix in (("synthetic", ""), ("water", "water_")):
+        found = comparison.scores(name)
+        found["target_absolute_difference_percent"] = abs(found["target_mean_difference_percent"])
+        scores |= {prefix + key: value for key, value in found.items()}
+    return scores
+
+
 def predict(model: Bundle, case: Case) -> tuple[MetaTensor, dict[str, float]]:
     """A case that `run` would refuse is scored all the same, and counted."""
     start = time.perf_counter()
     prepared = model.preprocess(case.image)
     refused, ct = bool(model.check(prepared).problem), model.infer(prepared)
-    return ct, {"infer_seconds": time.perf_counter() - start, "refused_by_check": refused}
+    uncertainty = model.uncertainty(ct, prepared)
+    facts = {"infer_seconds": time.perf_counter() - start, "refused_by_check": refused}
+    if uncertainty is not None:
+        real = Grid.of(case.ct)
+        facts |= uncertainty_scores(
+            voxels_of(resample(ct, real, AIR_HU)), voxels_of(enlarged(uncertainty, real, 0)), case
+        )
+    return ct, facts
 
 
 def held_out_cases(model: Bundle | None, dataset_dir: Path) -> list[Path]:
@@ -69,6 +90,8 @@ def evaluate(
     predictions: str | Path | None = None,
     held_out: bool = False,
     lpips: bool = False,
+    dose: bool = False,
+    density_table: str | Path | None = None,
     overwrite: bool = False,
     device: str | None = None,
     **settings: Any,
@@ -78,6 +101,7 @@ def evaluate(
     Args:
         held_out: score the cases that the bundle's training left out of this data set.
         lpips: add LPIPS for chests, which downloads VGG-16 once.
+        dose: add the dose on five standard beams, with `density_table` if one is given.
         settings: arguments for the bundle's inferer.
     """
     if (bundle is None) == (predictions is None):
@@ -96,6 +120,7 @@ def evaluate(
                     predict(model, case) if model else (read_prediction(Path(predictions or ""), path.name, case), {})
                 )
                 ct = resample(ct, Grid.of(case.ct), AIR_HU)
+                facts |= dose_scores(ct, case, density_table) if dose else {}
             measured = score(voxels_of(ct), case, perceptual) | facts
             scores[path.name] = {name: finite(value) for name, value in measured.items()}
             heading = f"<h2>{escape(path.name)}: MAE {measured['mae_hu']:.1f} HU</h2>"

@@ -6,9 +6,11 @@ from collections.abc import Callable
 import torch
 from monai.metrics import PSNRMetric, compute_dice
 from monai.metrics.regression import compute_ms_ssim, compute_ssim_and_cs
+from scipy import stats
 from torch import Tensor
 
 from synthct.cases import Case
+from synthct.checking.uncertainty import UNRELIABLE_HU
 from synthct.hounsfield import AIR_HU
 from synthct.volumes.grid import voxels_of
 
@@ -22,6 +24,7 @@ TISSUES_HU = {
 SSIM_WINDOW = 11
 MS_SSIM_WEIGHTS = (0.0448, 0.2856, 0.3001, 0.2363, 0.1333)
 LPIPS_SLICE_STEP = 4
+RANKED_VOXELS = 200_000
 
 
 def psnr_db(synthetic: Tensor, real: Tensor, peak: float) -> Tensor:
@@ -56,6 +59,19 @@ def tissue_scores(synthetic: Tensor, real: Tensor) -> dict[str, float]:
         scores |= {f"{name}_mae_hu": error.abs().mean().item(), f"{name}_bias_hu": error.mean().item()}
     bones = ((voxels > BONE_ABOVE_HU)[None, None] for voxels in (synthetic, real))
     return scores | {"bone_dice": compute_dice(*bones).item()}
+
+
+def uncertainty_scores(ct: Tensor, width_hu: Tensor, case: Case) -> dict[str, float]:
+    """How often the intervals hold, and how well they rank the errors, where they are not marked as unreliable."""
+    real, body = voxels_of(case.ct), voxels_of(case.mask) > 0
+    error_hu, rated = (ct - real).abs(), body & (width_hu < UNRELIABLE_HU / 2)
+    scores = {"unreliable_percent": 100 - 100 * rated[body].float().mean().item()}
+    for prefix, where in (("", rated), ("bone_", rated & (real > BONE_ABOVE_HU))):
+        errors, widths = error_hu[where], width_hu[where]
+        step = 1 + len(errors) // RANKED_VOXELS
+        scores[f"{prefix}coverage_90_percent"] = 100 * (errors <= widths).float().mean().item()
+        scores[f"{prefix}uncertainty_rank_correlation"] = stats.spearmanr(errors[::step], widths[::step]).statistic
+    return scores
 
 
 def score(ct: Tensor, case: Case, lpips: Callable[[Tensor, Tensor], Tensor] | None = None) -> dict[str, float]:

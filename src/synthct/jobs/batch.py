@@ -1,5 +1,6 @@
 """Running one exam, or every case of a data set."""
 
+import copy
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -40,13 +41,16 @@ def run_tasks(tasks: Sequence[Task], output_dir: Path, models: Models, **options
     if tasks[0].output_dir == output_dir:
         return Job(*tasks[0], models, **options).run()
     summary, cases = Status(output_dir), {}
+    unstarted = copy.deepcopy(summary.record)
     for number, task in enumerate(each(tasks, "Cases"), 1):
-        job = Job(*task, models, **options)
+        job = None
         try:
-            job.run()
-        except Exception:  # the case's own status.json has the cause
-            LOG.warning("Case %d of %d: %s", number, len(tasks), job.status.record["reason"])
-        record = cases[task.output_dir.relative_to(output_dir).as_posix()] = job.status.record
+            job = Job(*task, models, **options)
+            record = job.run()
+        except Exception as error:  # without a job, the folder is another program's, and gets no status.json
+            record = job.status.record if job else {**unstarted, "status": "refused", "reason": str(error)}
+            LOG.warning("Case %d of %d: %s", number, len(tasks), record["reason"])
+        cases[task.output_dir.relative_to(output_dir).as_posix()] = record
         summary.record.update({key: record[key] for key in ("bundle", "bundle_version", "settings") if record[key]})
     counts = Counter(record["status"] for record in cases.values())
     summary.record["cases"] = {name: record["status"] for name, record in cases.items()}
@@ -57,7 +61,7 @@ def run_tasks(tasks: Sequence[Task], output_dir: Path, models: Models, **options
         return summary.record
     reason = f"{len(cases) - counts['ok']} of {len(cases)} cases gave no CT. status.json lists them."
     with summary.stage():
-        raise RuntimeError(reason) if counts["failed"] else Refusal(reason)
+        raise OSError(None, reason.rstrip(".")) if counts["failed"] else Refusal(reason)
 
 
 def run(
@@ -69,6 +73,9 @@ def run(
     overwrite: bool = False,
     force: bool = False,
     site: str | Path | None = None,
+    parametric_map: bool = False,
+    pdf_report: bool = False,
+    views: Sequence[str] | None = None,
     device: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
@@ -76,6 +83,8 @@ def run(
 
     Args:
         site: a file of site settings.
+        parametric_map, pdf_report: switch on the site settings of these names.
+        views: what each of two radiograph files shows: "pa", "ap", "lateral" or "rl".
         settings: arguments for the bundle's inferer, such as `steps`, `samples`, `seed` and `precision`.
 
     Raises:
@@ -84,7 +93,16 @@ def run(
     with Status(Path(output_dir)).stage():
         roots, site_settings = find_bundles([bundle] if bundle else None), read_site(site)
         tasks = find_tasks(inputs, output_dir)
+    site_settings["output"]["parametric_map"] |= parametric_map
+    site_settings["output"]["pdf_report"] |= pdf_report
     models = Models(roots, {"device": device, "settings": settings})
     return run_tasks(
-        tasks, Path(output_dir), models, series=series, overwrite=overwrite, force=force, site=site_settings
+        tasks,
+        Path(output_dir),
+        models,
+        series=series,
+        overwrite=overwrite,
+        force=force,
+        site=site_settings,
+        views=views,
     )

@@ -16,7 +16,7 @@ class BundleEvaluator(Evaluator):
     """Does what `synthct run` does, with the calling config's own components, so its overrides count.
 
     Args:
-        components: `network`, `preprocessing`, `check`, `inferer` and `postprocessing`.
+        components: `network`, `preprocessing`, `check`, `inferer`, `postprocessing` and `uncertainty`.
     """
 
     def __init__(

@@ -1,6 +1,7 @@
 """Reading whatever a run is given."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,14 @@ from monai.data import MetaTensor
 from pydicom import Dataset
 
 from synthct.dicom import rt_image
-from synthct.dicom.files import check_one_patient, find_images
+from synthct.dicom.files import OnlyPictures, check_one_patient, find_images
+from synthct.dicom.radiograph import MODALITIES, read_radiographs
 from synthct.dicom.selection import SeriesRules, choose_stack, is_of_series
 from synthct.dicom.volume import read_stack
 from synthct.errors import Refusal
+from synthct.films.film import Film, view_named
+from synthct.films.pictures import is_picture, read_picture
+from synthct.folders import files_under
 from synthct.volumes.files import find_volume, is_volume_file, read_volume
 
 MR, RADIOGRAPHS = "MR", "radiographs"
@@ -62,17 +67,45 @@ def read_scan(paths: list[Path], modality: str, series: str | None = None) -> tu
     return read_stack(stack), stack.images
 
 
-def read_exam(paths: list[Path], modalities: set[str], series: str | None, rules: SeriesRules) -> Exam:
+def as_stated(films: list[Any], paths: list[Path], views: Sequence[str] | None) -> list[Any]:
+    """With the views that the user gives for `paths`, which are the films' files in order."""
+    if not views:
+        return films
+    named = [view_named(view) for view in views]
+    if None in named or len(paths) != len(views) or not all(path.is_file() for path in paths):
+        raise Refusal("--views takes pa, ap, lateral or rl for each of two files. Give the files, not their folder.")
+    if not all(isinstance(film, Film) for film in films):
+        raise Refusal("These RT Images state their own gantry angles. Leave --views out.")
+    return [replace(film, view=view) for film, view in zip(films, named, strict=False)]
+
+
+def read_pictures(paths: list[Path]) -> list[Film]:
+    pictures = [
+        file for path in paths for file in files_under([path]) if is_picture(file) and file.name != "preview.png"
+    ]
+    if len(pictures) != 2:
+        raise Refusal(f"One frontal and one lateral radiograph are needed, but the input has {len(pictures)} in all.")
+    return [read_picture(picture) for picture in pictures]
+
+
+def read_exam(
+    paths: list[Path], modalities: set[str], series: str | None, rules: SeriesRules, views: Sequence[str] | None = None
+) -> Exam:
     """`modalities` are those that a bundle is at hand for; they settle input that has both."""
     if path := volume_file(paths, MR):
         return Exam(MR, read_volume(path))
-    images = one_patients_images(paths)
+    try:
+        images = one_patients_images(paths)
+    except OnlyPictures:
+        return Exam(RADIOGRAPHS, as_stated(read_pictures(paths), paths, views))
+    if views:
+        images.sort(key=lambda image: [Path(image.filename) == path for path in paths], reverse=True)
     meant = [image for image in images if is_of_series(image, series)]
     # By UID, so that a file sent twice counts once.
-    radiographs = list({i.get("SOPInstanceUID"): i for i in meant if i.get("Modality") in rt_image.MODALITIES}.values())
+    radiographs = list({i.get("SOPInstanceUID"): i for i in meant if i.get("Modality") in MODALITIES}.values())
     has_mr = MR in modalities and any(image.get("Modality") == MR for image in meant)
     if radiographs and not has_mr:
-        return Exam(RADIOGRAPHS, rt_image.read_radiographs(radiographs), radiographs)
+        return Exam(RADIOGRAPHS, as_stated(read_radiographs(radiographs), paths, views), radiographs)
     if RADIOGRAPHS in modalities and any(map(rt_image.is_calibrated, radiographs)):
         raise Refusal("The input has both an MR and radiographs. Choose with --bundle or --series.")
     stack = choose_stack(images, MR, series, rules)

@@ -1,6 +1,7 @@
 """The steps of a run. The command line calls them in turn, and each operator wraps one."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,18 +11,13 @@ from monai.data import MetaTensor
 
 from synthct.atomic import staged
 from synthct.checking.verdict import Verdict, unsuitable
-from synthct.dicom.ct_series import FAILED_CHECK, Provenance, write_ct_series
 from synthct.dicom.selection import SeriesRules
 from synthct.errors import Refusal
-from synthct.jobs.exam import MR, Exam, read_exam
+from synthct.jobs.exam import Exam, read_exam
 from synthct.jobs.models import Models
+from synthct.jobs.outputs import OUTPUTS, Result
 from synthct.jobs.status import Status
-from synthct.pictures.preview import draw_preview
 from synthct.site_settings import Site, read_site
-from synthct.volumes.files import SYNTHETIC, write_volume
-
-DICOM_RESULT, NIFTI_RESULT, PREVIEW = "ct", "ct.nii.gz", "preview.png"
-OUTPUTS = (DICOM_RESULT, NIFTI_RESULT, PREVIEW)
 
 
 @dataclass
@@ -31,6 +27,7 @@ class Job:
     Args:
         force: go on with an input that fails the check, and say so in every output.
         repeatable_uids: derive the UIDs from the result, so that making it twice makes one series.
+        views: what each of two radiograph files shows.
     """
 
     inputs: list[Path]
@@ -41,6 +38,7 @@ class Job:
     force: bool = False
     site: Site = field(default_factory=read_site)
     repeatable_uids: bool = False
+    views: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         self.status = Status(self.output_dir)
@@ -55,7 +53,7 @@ class Job:
             self.status.save()
         with self.status.stage("read"):
             rules = SeriesRules(**self.site["series"], wanted_description=self.models.wanted_description)
-            self.exam = read_exam(self.inputs, self.models.modalities, self.series, rules)
+            self.exam = read_exam(self.inputs, self.models.modalities, self.series, rules, self.views)
             self.candidates = self.models.taking(self.exam.modality)
             self._use(self.candidates[0])
         return self.exam
@@ -78,7 +76,7 @@ class Job:
                 break
         with self.status.stage():
             if len(accepting := [root.name for verdict, root, _ in judged if not verdict.problem]) > 1:
-                raise Refusal(f"The MR could be for {' or '.join(accepting)}. Choose with --bundle.")
+                raise Refusal(f"The input could be for {' or '.join(accepting)}. Choose with --bundle.")
             self.verdict, root, prepared = min(judged, key=lambda j: (bool(j[0].problem), j[0].strangeness or 0))
             self._use(root)
             self.status.record["check"] = {
@@ -86,7 +84,7 @@ class Job:
                 "overridden": bool(self.force and self.verdict.problem),
             }
             if self.verdict.problem and not self.force:
-                raise unsuitable({root.name: str(verdict.problem) for verdict, root, _ in judged})
+                raise unsuitable({root.name: str(verdict.problem) for verdict, root, _ in judged}, self.exam.modality)
         return prepared
 
     def _use(self, root: Path) -> None:
@@ -98,23 +96,22 @@ class Job:
     def infer(self, prepared: dict[str, Any]) -> MetaTensor:
         with self.status.stage("infer"):
             ct = self.bundle.infer(prepared)
+            self.prepared, self.uncertainty = prepared, self.bundle.uncertainty(ct, prepared)
         self.status.record.update(ct.meta.get("findings", {}))
+        if self.uncertainty is not None:
+            self.status.record["uncertainty"] = self.uncertainty.meta["summary"]
+        if review := prepared.get("review"):
+            self.status.record.update(notes=review.notes, scale_is_assumed=review.scale_is_assumed)
         return ct
 
     def write(self, ct: MetaTensor) -> None:
-        exam, bundle = self.exam, self.bundle
-        outputs = [DICOM_RESULT if exam.sources else NIFTI_RESULT, PREVIEW]
+        record, metadata = self.status.record, self.bundle.metadata
+        result = Result(self.exam, self.prepared, ct, self.uncertainty, record, metadata, self.site["output"])
+        outputs = result.names()
         with self.status.stage("write"), ExitStack() as drafts:
-            result, preview = (drafts.enter_context(staged(self.output_dir / name)) for name in outputs)
-            made = Provenance(bundle.name, bundle.version, self.verdict.problem)
-            warnings = "PHANTOM, not a patient. " * exam.is_phantom + f"{FAILED_CHECK}. " * bool(made.failed_check)
-            title = f"{warnings}{SYNTHETIC}, research only, by {made}"
-            mr = exam.image if exam.modality == MR else None
-            draw_preview(ct, mr, title).save(preview, compress_level=1)
-            if exam.sources:
-                write_ct_series(ct, exam.sources, result, made, self.site["output"], self.repeatable_uids)
-            else:
-                write_volume(ct, result, description=title)
+            result.write(
+                {name: drafts.enter_context(staged(self.output_dir / name)) for name in outputs}, self.repeatable_uids
+            )
         for name in set(self.status.earlier_outputs) & set(OUTPUTS) - set(outputs):
             stale = self.output_dir / name
             shutil.rmtree(stale) if stale.is_dir() else stale.unlink(missing_ok=True)

@@ -5,7 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from pydicom import dcmread
-from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import (
+    CTImageStorage,
+    EncapsulatedPDFStorage,
+    ExplicitVRLittleEndian,
+    ImplicitVRLittleEndian,
+    ParametricMapStorage,
+)
 from pynetdicom import AE
 from pynetdicom.status import code_to_category
 
@@ -22,7 +28,8 @@ class Sender:
             raise Refusal("The site settings need destination.ae_title, destination.host and destination.port.")
         self.entity = AE(node["ae_title"])
         self.entity.connection_timeout = CONNECT_SECONDS
-        self.entity.add_requested_context(CTImageStorage, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+        for sop_class in (CTImageStorage, ParametricMapStorage, EncapsulatedPDFStorage):
+            self.entity.add_requested_context(sop_class, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
         self.tls: Any = None
         if self.destination["tls_ca"]:
             try:

@@ -10,8 +10,9 @@ from pathlib import Path
 from pynetdicom import _config
 
 from synthct.errors import Refusal
-from synthct.jobs.job import DICOM_RESULT, Job
+from synthct.jobs.job import Job
 from synthct.jobs.models import Models
+from synthct.jobs.outputs import DICOM_RESULT
 from synthct.node.receiver import Receiver
 from synthct.node.sender import Sender
 from synthct.node.spool import Spool, age_seconds, flush, is_unfinished
@@ -94,6 +95,8 @@ class Node:
             os.utime(study)
             return
         series = study / RESULT / DICOM_RESULT
+        for companion in list(series.parent.glob("*.dcm")):  # by name, these are sent after the slices
+            companion.rename(series / companion.name)
         for path in (*series.iterdir(), series):
             flush(path)
         series.rename(self.spool.outgoing / f"{time.time_ns()}-{study_of(study)}")

@@ -13,6 +13,9 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 1000px; margin: 2em aut
 h2 { font-size: 1.1em; margin: 1.6em 0 .4em; overflow-wrap: anywhere }
 table { border-collapse: collapse }
 td, th { padding: .2em 1.2em .2em 0; text-align: left; border-bottom: 1px solid #ddd }
+td { overflow-wrap: break-word; vertical-align: top; max-width: 48em }
+h1 { font-size: 1.5em; overflow-wrap: anywhere }
+.alarm { background: #b00020; color: #fff; padding: .6em 1em; font-weight: bold }
 img { max-width: 100% }
 """
 
@@ -37,6 +40,7 @@ def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 
 def page(title: str, sections: Iterable[str]) -> str:
     """`title` is text; `sections` are HTML."""
-    head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{STYLE}</style>'
+    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    head += f'<title>{escape(title)}</title><style>{STYLE}</style>'
     notice = "<p>Research software, not a medical device.</p>"
     return f'<!doctype html><html lang="en">{head}<h1>{escape(title)}</h1>{notice}' + "\n".join(sections) + "</html>"

@@ -49,6 +49,11 @@ def grey(values: Tensor, low: float, high: float) -> Tensor:
     return ((values - low) / max(high - low, 1e-12)).clamp(0, 1)
 
 
+def heat(shades: Tensor) -> Tensor:
+    """(..., 3) from [0, 1]: black through red and yellow to white."""
+    return (3 * shades[..., None] - torch.arange(3)).clamp(0, 1)
+
+
 def panel(shades: Tensor, label: str, plane: str | None = None) -> Image.Image:
     """A labelled picture from (rows, columns) or (rows, columns, 3) in [0, 1]."""
     picture = Image.fromarray((shades * 255).to(torch.uint8).numpy()).convert("RGB")

@@ -15,6 +15,14 @@ MAX_FACE_MM = 0.5
 DAMPING_MM = 4.0
 
 
+def correlation(projections: Tensor, measured: Tensor, seen: Tensor) -> float:
+    """Pearson's r between a CT's projections and the radiographs, in the worse view, away from the cube's faces."""
+    middle = (slice(len(seen[0]) // 10, -len(seen[0]) // 10),) * 2
+    views = zip(projections, measured, seen, strict=True)
+    pairs = (torch.stack([one[middle], other[middle]])[:, where[middle]] for one, other, where in views)
+    return min(torch.corrcoef(pair)[0, 1].nan_to_num().item() for pair in pairs)
+
+
 class ProjectionMatch:
     """Measured projections, on the rays whose whole path through the patient lies inside `grid`."""
 

@@ -67,11 +67,20 @@ class View:
 
 
 class Radiograph(NamedTuple):
-    """`water_mm` (columns, rows) is the thickness of water that would absorb as much as each ray's path."""
+    """`water_mm` (columns, rows) is the thickness of water that would absorb as much as each ray's path.
+
+    Unless it `is_calibrated`, it only rises with that thickness.
+    """
 
     water_mm: Tensor
     view: View
     isocentre_mm: np.ndarray
+    is_calibrated: bool = True
+
+    def about(self, offset_mm: np.ndarray) -> "Radiograph":
+        """The same rays, with the origin moved by `offset_mm`."""
+        view = View(self.view.source_mm - offset_mm, self.view.detector.shifted(-offset_mm))
+        return self._replace(view=view, isocentre_mm=self.isocentre_mm + offset_mm)
 
 
 def project(points_mm: Tensor, matrix: Tensor, parallel: bool = False) -> Tensor:

@@ -1,7 +1,7 @@
 """From two prepared radiographs to a CT in HU."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,24 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from synthct.errors import Refusal
+from synthct.films.real2sim import translated
 from synthct.hounsfield import AIR_HU
 from synthct.networks.perx2ct import PerX2CT
-from synthct.precision import Precision, batch_pixels, choose_dtype, tuned_copy
+from synthct.precision import Precision, Quality, batch_pixels, check_quality, choose_dtype, tuned_copy
 from synthct.progress import share_done
-from synthct.projection.consistency import ProjectionMatch
+from synthct.projection.consistency import ProjectionMatch, correlation
 from synthct.projection.geometry import View
-from synthct.projection.preprocess import WATER_UNIT_MM
-from synthct.projection.render import to_hu
+from synthct.projection.preprocess import WATER_UNIT_MM, levelled
+from synthct.projection.render import render, to_hu
 from synthct.volumes.grid import Grid, swap_lps_and_ras, voxels_of
 from synthct.volumes.resample import resample, resize
 
 AIR_DENSITY = 0.02
 LEAST_FREEDOM = 0.02
+# Beyond this no body fits both views: they were edited after calibration, and are read as films instead.
+MAX_MISMATCH_PERCENT = 8.0
+# Whether mirrored, and the shift in voxels.
+BEST_VARIANTS = ((True, 0), (False, 3), (True, -3), (False, -2), (True, 2), (False, 1), (True, -1))
 
 
 @dataclass
@@ -36,6 +41,8 @@ class ProjectionInferer(Inferer):
         match_rounds: rounds of the step that makes the CT's projections match the input; 0 for none.
         region: x, y and z of a centre in DICOM patient coordinates, and a side, all in mm. That cube is
             returned instead, rebuilt in `size` voxels a side.
+        quality: "best" averages eight reconstructions.
+        translator, real2sim: Real2Sim's generator, and whether it is applied. DRRs never go through it.
     """
 
     size: int
@@ -44,23 +51,44 @@ class ProjectionInferer(Inferer):
     match_rounds: int = 2
     region: list[float] | None = None
     precision: Precision = "auto"
+    quality: Quality = "default"
+    translator: Callable[[Tensor], Tensor] | None = None
+    real2sim: bool = False
+
+    def __post_init__(self) -> None:
+        check_quality(self.quality)
+        if self.real2sim and not self.translator:
+            raise Refusal("The bundle has no Real2Sim network. Leave real2sim out.")
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **geometry: Any) -> list[MetaTensor]:
         """`inputs` is one exam, (1, 4, columns, rows); `geometry` its `views` and `isocentre_mm`."""
         views, isocentre_mm = geometry["views"], geometry["isocentre_mm"]
+        is_calibrated = geometry.get("is_calibrated", True)
         working = Grid.centred([self.working_size] * 3, [self.voxel_mm] * 3)
         wanted = self._wanted_grid(isocentre_mm)
-        planes_of = self._decoder(inputs, network, views)
+        shown = (
+            translated(inputs, self.translator) if self.translator and self.real2sim and not is_calibrated else inputs
+        )
+        network = tuned_copy(network, choose_dtype(self.precision, inputs.device))
+        planes_of = self._decoder(shown, network, views)
 
         planes = planes_of(working)
-        density = planes.mean(0)
-        match = ProjectionMatch(density, working, views, inputs[0, ::2] * WATER_UNIT_MM, inputs[0, 1::2])
-        findings = {"projection_mismatch_before_percent": match.mismatch_percent(density)}
-        # Where the planes disagree the network is least sure, so most of the correction belongs there.
-        freedom = (planes.amax(0) - planes.amin(0) + LEAST_FREEDOM).mul_(density > AIR_DENSITY)
-        density = match.refine(density, freedom, self.match_rounds)
-        findings["projection_mismatch_percent"] = match.mismatch_percent(density)
+        if self.quality == "best":
+            planes = self._averaged_over_variants(planes, working, shown, network, views)
+        density, findings = planes.mean(0), {}
+        water_mm, seen = inputs[0, ::2] * WATER_UNIT_MM, inputs[0, 1::2] > 0
+        if is_calibrated:
+            match = ProjectionMatch(density, working, views, water_mm, seen)
+            findings["projection_mismatch_before_percent"] = match.mismatch_percent(density)
+            if self.translator and findings["projection_mismatch_before_percent"] > MAX_MISMATCH_PERCENT:
+                return self(levelled(inputs[0])[None], network, **{**geometry, "is_calibrated": False})
+            # Where the planes disagree the network is least sure, so most of the correction belongs there.
+            freedom = (planes.amax(0) - planes.amin(0) + LEAST_FREEDOM).mul_(density > AIR_DENSITY)
+            density = match.refine(density, freedom, self.match_rounds)
+            findings["projection_mismatch_percent"] = match.mismatch_percent(density)
+        projections = torch.stack([render(density, working, view) for view in views])
+        findings["projection_correlation"] = correlation(projections, water_mm, seen)
 
         density = voxels_of(resample(working.holding(density), wanted, 0))
         if self.region:
@@ -69,7 +97,26 @@ class ProjectionInferer(Inferer):
             density = density + voxels_of(resample(zoomed.holding(detail), wanted, 0))
         ct = wanted.shifted(isocentre_mm).holding(to_hu(density).where(density > AIR_DENSITY, AIR_HU).cpu())
         ct.meta["findings"] = {name: round(value, 3) for name, value in findings.items()}
+        ct.meta["findings"]["densities_are_measured"] = is_calibrated
+        ct.meta["projections"] = projections.cpu()
         return [ct]
+
+    def _averaged_over_variants(
+        self, planes: Tensor, grid: Grid, inputs: Tensor, network: PerX2CT, views: list[View]
+    ) -> Tensor:
+        """The network errs differently on the patient's mirror image, and when its strides fall elsewhere."""
+        mirror_image = torch.cat([inputs[:, :2].flip(2), inputs[:, 2:]], dim=1)
+        mirror_views = [replace(view, source_mm=view.source_mm * (-1, 1, 1)) for view in views]
+        decoders = [self._decoder(inputs, network, views), self._decoder(mirror_image, network, mirror_views)]
+        total, counts = planes.clone(), torch.ones_like(planes[0])
+        for mirrored, shift in BEST_VARIANTS:
+            moved = decoders[mirrored](grid.shifted(np.full(3, shift * self.voxel_mm)))
+            here, there = ((slice(max(s, 0), min(s, 0) or None),) * 3 for s in (shift, -shift))
+            part, covered = torch.zeros_like(planes), torch.zeros_like(counts)
+            part[:, *here], covered[here] = moved[:, *there], 1
+            total += part.flip(1) if mirrored else part
+            counts += covered.flip(0) if mirrored else covered
+        return total / counts
 
     def _wanted_grid(self, isocentre_mm: np.ndarray) -> Grid:
         if not self.region:
@@ -92,8 +139,6 @@ class ProjectionInferer(Inferer):
 
     def _decoder(self, inputs: Tensor, network: PerX2CT, views: list[View]) -> Callable[[Grid], Tensor]:
         """Encodes once, and gives the function from a grid to its three planes' densities (3, X, Y, Z)."""
-        dtype = choose_dtype(self.precision, inputs.device)
-        network = tuned_copy(network, dtype)
         encoding = network.encode(inputs)
         matrices = torch.stack([view.matrix() for view in views]).to(inputs.device)
 

@@ -15,8 +15,8 @@ import torch
 
 from synthct import __version__
 from synthct.atomic import check_is_new, staged
-from synthct.bundle import INFERENCE_CONFIG, Bundle, read_tensors
-from synthct.catalogue import METADATA, WEIGHTS, read_json, write_json
+from synthct.bundle import INFERENCE_CONFIG, Bundle, read_tensors, save_weights
+from synthct.catalogue import METADATA, WEIGHTS, copy_bundle, read_json, write_json
 from synthct.training.data import Split
 from synthct.training.trainer import BundleTrainer
 
@@ -30,6 +30,8 @@ INHERITED_METADATA = (
     "references",
     "network_data_format",
     "series_description",
+    "parts",
+    "limits",
 )
 OWN_TERMS = "These weights carry the terms of the data that they were trained on. Their trainer states those here.\n"
 CARD = """# {name} {version}
@@ -89,13 +91,17 @@ class BundleExport:
             LOG.info("Wrote the bundle %s", output_dir.name)
 
     def _write(self, trainer: BundleTrainer, root: Path) -> None:
-        shutil.copytree(self.parent.root / "configs", root / "configs", copy_function=shutil.copyfile)
-        (root / "configs").chmod(0o755)
+        copy_bundle(self.parent.root / "configs", root / "configs")
         (root / WEIGHTS).parent.mkdir()
         weights = trainer.best_network.state_dict()
-        torch.save({name: value.cpu().contiguous() for name, value in weights.items()}, root / WEIGHTS)
+        save_weights(trainer.best_network, root / WEIGHTS)
+        for key in self.parent.metadata.get("parts", {}):
+            file = self.parent.component(key).file
+            shutil.copyfile(self.parent.root / file, root / file)
         if "check" in self.parent.config:
             self.parent.component("check").fit(trainer.best_network, trainer.dataset, self.check_samples, root)
+        if "uncertainty" in self.parent.config and self.split.validation:
+            self.parent.component("uncertainty").fit(trainer.validation.results(trainer.best_network), root)
         if not self.settings["from_scratch"]:
             given = read_tensors(self.parent.root, WEIGHTS)
             if all(torch.equal(value.cpu(), given[name]) for name, value in weights.items()):
@@ -113,8 +119,8 @@ class BundleExport:
         (root / "docs").mkdir()
         (root / "docs/README.md").write_text(card, encoding="utf-8")
         terms = OWN_TERMS
-        if record["started_from"]:
-            terms += f"\nThey derive from {record['started_from']}, whose terms also apply:\n\n"
+        if record["started_from"] or "parts" in metadata:
+            terms += f"\nThe bundle derives from {self.parent.name} {self.parent.version}, whose terms also apply:\n\n"
             terms += (self.parent.root / "LICENSE").read_text(encoding="utf-8")
         (root / "LICENSE").write_text(terms, encoding="utf-8")
 
@@ -145,6 +151,7 @@ class BundleExport:
             "required_packages_version": {"synthct": __version__},
             **metadata,
             "eval_metrics": {} if mae_hu is None else {"validation_mae_hu": round(mae_hu, 2)},
+            "calibration_patients": self.split.summary()["validation_patients"],
             "training": {
                 "started_from": started_from,
                 "data": self.split.summary(),

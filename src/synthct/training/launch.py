@@ -18,6 +18,7 @@ def train(
     output_dir: str | Path,
     *,
     overlays: Sequence[str | Path] = (),
+    radiograph_dir: str | Path | None = None,
     device: str | None = None,
     **settings: Any,
 ) -> None:
@@ -25,6 +26,7 @@ def train(
 
     Args:
         overlays: shipped overlays' names, or JSON files, applied in order.
+        radiograph_dir: real radiographs, for the overlay `real2sim`.
         settings: entries of the train config's `settings`, such as `max_minutes` or `from_scratch`.
     """
     root = find_bundle(bundle)
@@ -46,6 +48,10 @@ def train(
         parser = configured(["fine_tune", *overlays])
     # As Path objects, because MONAI would read a string that starts with $, @ or % as config syntax.
     parser.update({"bundle_root": root, "dataset_dir": Path(dataset_dir), "output_dir": Path(output_dir)})
+    if radiograph_dir:
+        if "radiograph_dir" not in parser:
+            raise Refusal("Only Real2Sim trains on radiographs. Add --overlay real2sim.")
+        parser["radiograph_dir"] = Path(radiograph_dir)
     if device:
         parser["device"] = choose_device(device)
     with unwrapping_refusals():

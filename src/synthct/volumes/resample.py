@@ -64,6 +64,15 @@ def resample(volume: MetaTensor, target: Grid, outside: float) -> MetaTensor:
     return target.holding(result)
 
 
+def enlarged(volume: MetaTensor, target: Grid, outside: float) -> MetaTensor:
+    """`resample` onto a finer grid. Only the coarse one is turned, which is several times faster."""
+    coarse = np.minimum(shape_at_spacing(target, [Grid.of(volume).spacing_mm.min()] * 3), target.shape)
+    same_box = Grid.of(volume).resized(target.shape).matches(target)
+    return resize(
+        volume if same_box else resample(volume, target.resized(tuple(coarse.tolist())), outside), target.shape
+    )
+
+
 def sample_points(voxels: Tensor, points: Tensor, padding: str = "border") -> Tensor:
     """Linear interpolation of (X, Y, Z) at (A, B, C, 3) points in `grid_sample`'s coordinates."""
     # On a CPU, grid_sample shares only the batch among threads.

@@ -1,0 +1,119 @@
+"""How far each voxel of a synthetic CT may be from the truth."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from scipy import ndimage
+from torch import Tensor, nn
+
+from synthct.bundle import load_weights, save_weights
+from synthct.cases import Case
+from synthct.hounsfield import BODY_ABOVE_HU
+from synthct.volumes.grid import Grid, voxels_of
+from synthct.volumes.resample import coarsened
+
+FITTED = Path("models/uncertainty.pt")
+COVERAGE = 0.9
+# The whole scale: what a region gets that the bundle has never seen.
+UNRELIABLE_HU = 4000.0
+SAMPLES_A_CASE, MAX_SAMPLES, STEPS, BATCH = 20_000, 2_000_000, 1500, 2048
+FEATURES, HIDDEN, CHUNK = 6, 16, 32_768
+UNIT_HU, FLOOR_HU = 30.0, 2.0
+
+
+def describe(ct: MetaTensor) -> Tensor:
+    """(FEATURES, X, Y, Z): the HU and how fast they change, at three scales. Errors gather at edges and in bone."""
+    hu, spacing_mm = voxels_of(ct).contiguous(), Grid.of(ct).spacing_mm.tolist()
+    axes = [axis for axis in range(3) if hu.shape[axis] > 1]
+    # The mean over axes, not the sum, so that a lone slice and a volume have one scale.
+    slopes = torch.gradient(hu, spacing=[spacing_mm[axis] for axis in axes], dim=axes)
+    slope = torch.stack(slopes).square_().mean(0).sqrt_()
+
+    def around(values: Tensor, cells: int) -> Tensor:
+        return torch.from_numpy(ndimage.uniform_filter(values.numpy(), cells, mode="nearest"))
+
+    features = torch.stack(
+        [hu / 60, (hu - around(hu, 3)) / 20, around(hu, 9) / 60, slope, around(slope, 3), around(slope, 7)]
+    )
+    return features.abs().log1p_().copysign_(features).div_(2)
+
+
+class ErrorModel(nn.Module):
+    """`typical` gives the mean logarithm of the error; a straight line leads from that to the interval's."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers = [nn.Linear(FEATURES, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)]
+        self.typical, self.line = nn.Sequential(*layers), nn.Parameter(torch.tensor([1.0, 1.0]))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.typical(features) * self.line[0] + self.line[1]
+
+    def loss(self, features: Tensor, logarithms: Tensor) -> Tensor:
+        """Least squares ranks voxels best. The line is a quantile regression (Koenker and Bassett 1978)."""
+        typical = self.typical(features)
+        excess = logarithms - typical.detach() * self.line[0] - self.line[1]
+        return (typical - logarithms).square().mean() + torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).mean()
+
+
+@dataclass
+class Uncertainty:
+    """Gives the half-width in HU of each voxel's 90% interval, on cells of `cell_mm`."""
+
+    bundle_root: Path | str
+    cell_mm: float
+
+    @cached_property
+    def model(self) -> nn.Module | None:
+        """None for a bundle that had no patient to calibrate on."""
+        is_fitted = (Path(self.bundle_root) / FITTED).is_file()
+        return load_weights(ErrorModel(), self.bundle_root, "cpu", FITTED) if is_fitted else None
+
+    @torch.no_grad()
+    def __call__(self, ct: MetaTensor, unseen: Callable[[MetaTensor], Tensor] | None = None) -> MetaTensor | None:
+        """`unseen` marks the cells of a CT that lie beyond the bundle's experience."""
+        if self.model is None:
+            return None
+        cells = coarsened(ct, [self.cell_mm] * 3)
+        logarithms = torch.cat([self.model(chunk.T) for chunk in describe(cells).flatten(1).split(CHUNK, 1)])
+        width_hu = logarithms.exp_().mul_(UNIT_HU).sub_(FLOOR_HU).clamp_(1, UNRELIABLE_HU / 2).view(cells.shape[1:])
+        if unseen:
+            width_hu.masked_fill_(unseen(cells), UNRELIABLE_HU)
+        in_body = width_hu[::2, ::2, ::2][voxels_of(cells)[::2, ::2, ::2] > BODY_ABOVE_HU]
+        result = Grid.of(cells).holding(width_hu)
+        result.meta["summary"] = {
+            "median_hu": round(in_body.median().nan_to_num().item(), 1),
+            "unreliable_percent": round(100 * (in_body == UNRELIABLE_HU).float().mean().nan_to_num().item(), 1),
+        }
+        return result
+
+    def fit(self, results: Iterable[tuple[MetaTensor, Case]], root: Path) -> None:
+        """Calibrate the bundle at `root` on synthetic CTs of patients that were not trained on."""
+        torch.manual_seed(0)
+        samples = []
+        for ct, case in results:
+            cells, inside = coarsened(ct, [self.cell_mm] * 3), (voxels_of(case.mask) > 0).nonzero()
+            voxels = inside[torch.randint(len(inside), (SAMPLES_A_CASE,))].T
+            in_cells = (voxels + 0.5) * torch.tensor(np.divide(cells.shape[1:], ct.shape[1:]))[:, None]
+            error_hu = (voxels_of(ct)[*voxels] - voxels_of(case.ct)[*voxels]).abs() + FLOOR_HU
+            samples.append(torch.cat([describe(cells)[:, *in_cells.long()], (error_hu / UNIT_HU).log()[None]]).T)
+            if len(samples) * SAMPLES_A_CASE >= MAX_SAMPLES:
+                break
+        table, model = torch.cat(samples), ErrorModel()
+        optimizer = torch.optim.Adam(model.parameters())
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, STEPS)
+        for _ in range(STEPS):
+            batch = table[torch.randint(len(table), (BATCH,))]
+            optimizer.zero_grad()
+            model.loss(batch[:, :-1], batch[:, -1:]).backward()
+            optimizer.step()
+            schedule.step()
+        with torch.no_grad():  # so that the median patient is covered: one badly registered pair widens nothing
+            excess = (table[:, -1:] - model(table[:, :-1])).view(-1, SAMPLES_A_CASE)
+            model.line[1] += excess.quantile(COVERAGE, dim=1).quantile(0.5)
+        save_weights(model, root / FITTED)

@@ -1,0 +1,8 @@
+"""The same beams on a real and a synthetic CT."""
+
+from importlib.util import find_spec
+
+from synthct.errors import Refusal
+
+if not find_spec("pydosert"):
+    raise Refusal("Dose needs the extra `dose`. Install it with: pip install 'synthct[dose]'.")

@@ -1,0 +1,140 @@
+"""How two doses differ."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymedphys
+import torch
+from monai.data import MetaTensor
+from torch import Tensor
+
+from synthct.dose.beams import Beam, standard_beams
+from synthct.dose.density import to_density
+from synthct.dose.engine import compute_doses
+from synthct.dose.structures import central_point_mm, sphere
+from synthct.errors import Refusal
+from synthct.hounsfield import AIR_HU
+from synthct.volumes.body import body_mask
+from synthct.volumes.grid import Grid, bounding_box, voxels_of
+from synthct.volumes.resample import coarsened, covering_grid, resample
+
+VOXEL_MM = 2.0
+MAX_VOXELS = 100_000_000
+CTS = ("real", "synthetic", "water")
+# Percent and mm.
+CRITERIA = ((2, 2), (1, 1))
+CUTOFF_PERCENT = 10
+SPHERE = "Sphere"
+MIN_TARGET_IN_BODY = 0.5
+DOSE_LEVELS = {"mean": None, "d95": 0.05, "d99": 0.01, "d2": 0.98}
+
+logging.getLogger("pymedphys").setLevel(logging.WARNING)
+
+
+def dose_grid(ct: MetaTensor) -> Grid:
+    grid = covering_grid(Grid.of(ct), [VOXEL_MM] * 3)
+    if min(grid.shape) < 10 or np.prod(grid.shape) > MAX_VOXELS:
+        raise Refusal(f"Dose needs a volume at least 20 mm thick, and of at most 800 litres. The CT has {Grid.of(ct)}.")
+    return grid
+
+
+def without_couch(ct: MetaTensor, grid: Grid) -> tuple[Tensor, Tensor]:
+    """HU on `grid`, and the body. A synthetic CT has no couch, so the real one must lose its own."""
+    hu = voxels_of(resample(coarsened(ct, [VOXEL_MM] * 3), grid, AIR_HU))
+    body = torch.from_numpy(body_mask(hu.numpy() > -500, grid.spacing_mm))
+    with_skin = torch.nn.functional.max_pool2d(body.movedim(2, 0).float(), 3, 1, 1).movedim(0, 2) > 0
+    return hu.where(with_skin, AIR_HU), body
+
+
+def gamma_pass_percent(real: Tensor, other: Tensor, where: Tensor, percent: float, distance_mm: float) -> float:
+    """Global gamma (Low et al. 1998), for doses in percent, over `where`."""
+    # A voxel within the dose tolerance passes wherever else it might match, so only the rest are searched.
+    doubtful = where & ((real - other).abs() > percent)
+    if not doubtful.any():
+        return 100.0
+    box = tuple(slice(max(0, side.start - 2), side.stop + 2) for side in bounding_box(doubtful))
+    axes = tuple(VOXEL_MM * np.arange(size) for size in real[box].shape)
+    options = {"global_normalisation": 100.0, "max_gamma": 1.1, "skip_once_passed": True, "interp_fraction": 5}
+    reference = (real * doubtful)[box].double().numpy()
+    gamma = pymedphys.gamma(
+        axes, reference, axes, other[box].double().numpy(), percent, distance_mm, 1, interp_algo="scipy", **options
+    )
+    return 100 - 100 * int((~(gamma <= 1) & doubtful[box].numpy()).sum()) / int(where.sum())
+
+
+def dose_levels(dose: Tensor) -> dict[str, float]:
+    return {name: float(dose.mean() if q is None else np.quantile(dose, q)) for name, q in DOSE_LEVELS.items()}
+
+
+@dataclass
+class Comparison:
+    """`doses` has each of `CTS`, in percent of the real CT's mean dose to the structure `target`."""
+
+    grid: Grid
+    real_hu: Tensor
+    body: Tensor
+    doses: dict[str, Tensor]
+    structures: dict[str, Tensor]
+    target: str
+    missing_percent: float
+
+    def scores(self, ct: str) -> dict[str, float]:
+        real, other = self.doses["real"], self.doses[ct]
+        where, target = self.body & (real >= CUTOFF_PERCENT), self.structures[self.target]
+        return {
+            "target_mean_difference_percent": round((other - real)[target].mean().item(), 4) + 0.0,
+            **{
+                f"gamma_{p}_{mm}_pass_percent": round(gamma_pass_percent(real, other, where, p, mm), 3)
+                for p, mm in CRITERIA
+            },
+        }
+
+    def by_structure(self) -> dict[str, Any]:
+        rows = {}
+        for name, mask in self.structures.items():
+            real, synthetic = (dose_levels(self.doses[ct][mask]) for ct in CTS[:2])
+            columns = {"real": real, "synthetic": synthetic, "difference": {k: synthetic[k] - real[k] for k in real}}
+            rows[name] = {"volume_ml": round(int(mask.sum()) * VOXEL_MM**3 / 1000, 2)}
+            rows[name] |= {key: {k: round(v, 3) for k, v in levels.items()} for key, levels in columns.items()}
+        return rows
+
+    def histograms(self) -> tuple[np.ndarray, dict[tuple[str, str], np.ndarray]]:
+        """Cumulative DVHs: dose levels, and for each structure and CT the percent of volume that gets as much."""
+        levels = np.arange(0, min(max(self.doses[ct][self.body].max().item() for ct in CTS[:2]), 500) + 1.5, 0.5)
+        return levels, {
+            (name, ct): 100 - 100 * np.searchsorted(np.sort(self.doses[ct][mask]), levels) / int(mask.sum())
+            for name, mask in self.structures.items()
+            for ct in CTS[:2]
+        }
+
+
+def compare(
+    ct: MetaTensor,
+    sct: MetaTensor,
+    table: np.ndarray,
+    structures: dict[str, Tensor] | None = None,
+    target: str = SPHERE,
+    beams: list[Beam] | None = None,
+) -> Comparison:
+    """`structures` are masks on `dose_grid(ct)`."""
+    grid = dose_grid(ct)
+    (real_hu, body), (synthetic_hu, synthetic_body) = without_couch(ct, grid), without_couch(sct, grid)
+    if not body.any():
+        raise Refusal("The real CT shows no body. Check the export.")
+    if not structures:
+        centre_mm = beams[0].isocentre_mm if beams else central_point_mm(body, grid)
+        structures = {SPHERE: sphere(grid, centre_mm) & body, "Body": body}
+    for name, inside in (("real", body), ("synthetic", synthetic_body)):
+        if not inside[structures[target]].float().mean() > MIN_TARGET_IN_BODY:
+            raise Refusal(f"The target lies outside the {name} CT's body. Register the two CTs and the structures.")
+    beams = beams or standard_beams(grid.points_mm()[structures[target]].numpy())
+    water_hu = torch.where(real_hu > AIR_HU, real_hu.clamp_max(0), AIR_HU).masked_fill_(body, 0)
+    doses = compute_doses([to_density(hu, table) for hu in (real_hu, synthetic_hu, water_hu)], grid, beams)
+    unit = doses[0][structures[target]].mean() / 100
+    if not unit > 1e-4 * doses[0][body].max():
+        raise Refusal("The beams miss the target. Check that the plan and the target belong together.")
+    percent = {name: dose.clamp_min_(0) / unit for name, dose in zip(CTS, doses, strict=True)}
+    missing = (~synthetic_body)[body & (percent["real"] >= CUTOFF_PERCENT)].float().mean().item()
+    return Comparison(grid, real_hu, body, percent, structures, target, round(100 * missing, 2))

@@ -1,0 +1,69 @@
+"""Dose by pydosert's pencil beam."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pydosert
+import torch
+from torch import Tensor
+
+from synthct.dose.beams import FIELD_MM, ROOM_AXES, Beam
+from synthct.progress import each
+from synthct.volumes.grid import Grid, bounding_box, voxels_of
+from synthct.volumes.resample import resample
+
+# Beam quality, TPR 20/10, that is typical of each nominal energy in MV.
+QUALITIES = {4: 0.63, 6: 0.67, 10: 0.738, 15: 0.762, 18: 0.78, 25: 0.80}
+KERNEL_RADIUS_MM = 40
+
+
+def beam_grid(beam: Beam, body_mm: np.ndarray, voxel_mm: float) -> Grid:
+    """A box along the beam, in the engine's order of axes: towards the gantry, along the beam, across it.
+
+    It holds only the irradiated part of the body, so the engine never has to turn or pad a whole CT.
+    """
+    sin, cos = math.sin(math.radians(beam.gantry_degrees)), math.cos(math.radians(beam.gantry_degrees))
+    axes = np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]]) @ ROOM_AXES[beam.position]
+    offsets_mm = (body_mm - beam.isocentre_mm) @ axes.T
+    low_mm, high_mm = np.minimum(offsets_mm.min(0), 0) - 3 * voxel_mm, np.maximum(offsets_mm.max(0), 0) + 3 * voxel_mm
+    reach_mm = ((beam.fluence > 0).nonzero() - FIELD_MM / 2).norm(dim=1).max().item()
+    reach_mm = reach_mm * (1 + high_mm[1] / beam.source_mm) + KERNEL_RADIUS_MM
+    low_mm[::2], high_mm[::2] = low_mm[::2].clip(-reach_mm), high_mm[::2].clip(None, reach_mm)
+    low, high = np.floor(low_mm / voxel_mm), np.ceil(high_mm / voxel_mm)
+    affine = np.eye(4)
+    affine[:3, :3] = axes.T * voxel_mm
+    affine[:3, 3] = beam.isocentre_mm + affine[:3, :3] @ low
+    return Grid(tuple((high - low + 1).astype(int).tolist()), affine)
+
+
+@torch.no_grad()
+def compute_doses(densities: Sequence[Tensor], grid: Grid, beams: Sequence[Beam]) -> list[Tensor]:
+    """The dose in each density (X, Y, Z) on `grid`, in one arbitrary unit."""
+    voxel_mm, doses = float(grid.spacing_mm[0]), [torch.zeros(grid.shape) for _ in densities]
+    anywhere = torch.stack(list(densities)).amax(0) > 0
+    body_mm = grid.points_mm()[::2, ::2, ::2][anywhere[::2, ::2, ::2]].numpy()
+    for beam in each([beam for beam in beams if bounding_box(beam.fluence > 0)], "Beams"):
+        box = beam_grid(beam, body_mm, voxel_mm)
+        field = pydosert.Beam.create(
+            0.0,
+            1,
+            beam.collimator_degrees,
+            (FIELD_MM, FIELD_MM),
+            tuple((np.linalg.inv(box.affine)[:3] @ [*beam.isocentre_mm, 1] * voxel_mm).tolist()),
+            device="cpu",
+            requires_grad=False,
+        )
+        field = replace(field, sid=beam.source_mm)
+        quality = float(np.interp(beam.megavolts, list(QUALITIES), list(QUALITIES.values())))
+        machine = pydosert.MachineConfig(tpr_20_10=quality, number_of_leaf_pairs=1)
+        kernel_size = 2 * round(KERNEL_RADIUS_MM / voxel_mm) + 1
+        engine = pydosert.PencilDepthEngine(machine, kernel_size, (voxel_mm,) * 3, box.shape, field)
+        for density, dose in zip(densities, doses, strict=True):
+            seen = voxels_of(resample(grid.holding(density), box, 0))
+            with warnings.catch_warnings(action="ignore"):  # that turning would clip the box, which is not turned
+                part = engine.compute_dose(field, seen, fluence_maps=beam.fluence[None])[0]
+            dose += voxels_of(resample(box.holding(part), grid, 0))
+    return doses
