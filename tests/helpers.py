@@ -102,7 +102,9 @@ def bright_spot_lps_mm(image):
 def dicom_errors(*files, tool="dciodvfy"):
     result = subprocess.run([SCRIPTS / tool, *files], capture_output=True, text=True, errors="replace")
     report = result.stdout + result.stderr
-    assert tool != "dciodvfy" or re.search(r"^(CT|RT|MR)Image$", report, re.MULTILINE), report
+    assert tool != "dciodvfy" or re.search(
+        r"^((CT|RT|MR)Image|ParametricMap|EncapsulatedPDF)$", report, re.MULTILINE
+    ), report
     return [line for line in report.splitlines() if line.startswith("Error")]
 
 

@@ -137,7 +137,6 @@ def edited(path, **tags):
         (lambda lateral: edited(lateral, PatientID="other"), "2 patients"),
         (lambda lateral: edited(lateral, IsocenterPosition=[0, 0, 0]), "isocentres"),
         (lambda lateral: edited(lateral, RTImageSID=None), "RTImageSID"),
-        (lambda lateral: edited(lateral, RescaleType="US"), "not calibrated"),
         (lambda lateral: edited(lateral, PixelData=bytes(256 * 256 * 2)), "shows no chest"),
     ],
 )

@@ -88,7 +88,7 @@ def test_an_earlier_result_stays_until_a_new_one_is_whole(tmp_path, mr_dir, echo
     assert cli("run", mr_dir, *arguments) == 0
     first, status = (out / "ct/0001.dcm").read_bytes(), status_of(out)
     assert status["status"] == "ok" and all(status["seconds"][stage] > 0 for stage in ("read", "infer", "write"))
-    assert Image.open(out / "preview.png").size == (960, 988)
+    assert Image.open(out / "preview.png").size == (960, 1308)
     assert cli("run", mr_dir, *arguments) == cli("run", tmp_path / "typo", *arguments, "--overwrite") == 2
     assert (out / "ct/0001.dcm").read_bytes() == first
     assert status_of(out)["status"] == "refused" and status_of(out)["earlier_result"] == status

@@ -87,7 +87,7 @@ class Uncertainty:
         in_body = width_hu[::2, ::2, ::2][voxels_of(cells)[::2, ::2, ::2] > BODY_ABOVE_HU]
         result = Grid.of(cells).holding(width_hu)
         result.meta["summary"] = {
-            "median_hu": round(in_body.median().nan_to_num().item(), 1),
+            "median_hu": round(in_body[in_body < UNRELIABLE_HU].median().nan_to_num().item(), 1),
             "unreliable_percent": round(100 * (in_body == UNRELIABLE_HU).float().mean().nan_to_num().item(), 1),
         }
         return result

@@ -27,3 +27,5 @@ def execute(**arguments: Any) -> None:
                 name, *(scores[key] for key in result["water_only"])
             )
         )
+    if result["left_out_percent"] >= 1:
+        print(f"{result['left_out_percent']:.0f}% of the body lies outside the synthetic CT, and is left out of both.")

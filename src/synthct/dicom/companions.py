@@ -55,7 +55,9 @@ def write_parametric_map(uncertainty: MetaTensor, ct_dir: Path, path: Path, uid_
         voi_lut_transformations=[highdicom.VOILUTTransformation(250, 500)],
         series_description=f"Uncertainty of {images[0].SeriesDescription}"[:64],
     )
-    parametric_map.ImageComments = images[0].ImageComments
+    for keyword in ("ImageComments", "BodyPartExamined", "Laterality"):
+        if keyword in images[0]:
+            parametric_map.add(images[0][keyword])
     parametric_map.save_as(path, enforce_file_format=True)
 
 

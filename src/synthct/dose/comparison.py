@@ -1,11 +1,9 @@
 """How two doses differ."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pymedphys
 import torch
 from monai.data import MetaTensor
 from torch import Tensor
@@ -13,11 +11,12 @@ from torch import Tensor
 from synthct.dose.beams import Beam, standard_beams
 from synthct.dose.density import to_density
 from synthct.dose.engine import compute_doses
+from synthct.dose.gamma import gamma_pass_percent
 from synthct.dose.structures import central_point_mm, sphere
 from synthct.errors import Refusal
 from synthct.hounsfield import AIR_HU
 from synthct.volumes.body import body_mask
-from synthct.volumes.grid import Grid, bounding_box, voxels_of
+from synthct.volumes.grid import Grid, voxels_of
 from synthct.volumes.resample import coarsened, covering_grid, resample
 
 VOXEL_MM = 2.0
@@ -29,8 +28,6 @@ CUTOFF_PERCENT = 10
 SPHERE = "Sphere"
 MIN_TARGET_IN_BODY = 0.5
 DOSE_LEVELS = {"mean": None, "d95": 0.05, "d99": 0.01, "d2": 0.98}
-
-logging.getLogger("pymedphys").setLevel(logging.WARNING)
 
 
 def dose_grid(ct: MetaTensor) -> Grid:
@@ -48,22 +45,6 @@ def without_couch(ct: MetaTensor, grid: Grid) -> tuple[Tensor, Tensor]:
     return hu.where(with_skin, AIR_HU), body
 
 
-def gamma_pass_percent(real: Tensor, other: Tensor, where: Tensor, percent: float, distance_mm: float) -> float:
-    """Global gamma (Low et al. 1998), for doses in percent, over `where`."""
-    # A voxel within the dose tolerance passes wherever else it might match, so only the rest are searched.
-    doubtful = where & ((real - other).abs() > percent)
-    if not doubtful.any():
-        return 100.0
-    box = tuple(slice(max(0, side.start - 2), side.stop + 2) for side in bounding_box(doubtful))
-    axes = tuple(VOXEL_MM * np.arange(size) for size in real[box].shape)
-    options = {"global_normalisation": 100.0, "max_gamma": 1.1, "skip_once_passed": True, "interp_fraction": 5}
-    reference = (real * doubtful)[box].double().numpy()
-    gamma = pymedphys.gamma(
-        axes, reference, axes, other[box].double().numpy(), percent, distance_mm, 1, interp_algo="scipy", **options
-    )
-    return 100 - 100 * int((~(gamma <= 1) & doubtful[box].numpy()).sum()) / int(where.sum())
-
-
 def dose_levels(dose: Tensor) -> dict[str, float]:
     return {name: float(dose.mean() if q is None else np.quantile(dose, q)) for name, q in DOSE_LEVELS.items()}
 
@@ -78,7 +59,7 @@ class Comparison:
     doses: dict[str, Tensor]
     structures: dict[str, Tensor]
     target: str
-    missing_percent: float
+    left_out_percent: float
 
     def scores(self, ct: str) -> dict[str, float]:
         real, other = self.doses["real"], self.doses[ct]
@@ -86,7 +67,7 @@ class Comparison:
         return {
             "target_mean_difference_percent": round((other - real)[target].mean().item(), 4) + 0.0,
             **{
-                f"gamma_{p}_{mm}_pass_percent": round(gamma_pass_percent(real, other, where, p, mm), 3)
+                f"gamma_{p}_{mm}_pass_percent": round(gamma_pass_percent(real, other, where, p, mm / VOXEL_MM), 3)
                 for p, mm in CRITERIA
             },
         }
@@ -123,6 +104,11 @@ def compare(
     (real_hu, body), (synthetic_hu, synthetic_body) = without_couch(ct, grid), without_couch(sct, grid)
     if not body.any():
         raise Refusal("The real CT shows no body. Check the export.")
+    # Where the MR did not reach there is nothing to compare, so both CTs are cut to the same field of view.
+    covered = voxels_of(resample(Grid.of(sct).resized((1, 1, 1)).holding(torch.ones(1, 1, 1)), grid, 0)) > 0
+    whole_body, body, real_hu = body, body & covered, real_hu.where(covered, AIR_HU)
+    if not body.any():
+        raise Refusal("The two CTs do not overlap. Register them.")
     if not structures:
         centre_mm = beams[0].isocentre_mm if beams else central_point_mm(body, grid)
         structures = {SPHERE: sphere(grid, centre_mm) & body, "Body": body}
@@ -136,5 +122,7 @@ def compare(
     if not unit > 1e-4 * doses[0][body].max():
         raise Refusal("The beams miss the target. Check that the plan and the target belong together.")
     percent = {name: dose.clamp_min_(0) / unit for name, dose in zip(CTS, doses, strict=True)}
-    missing = (~synthetic_body)[body & (percent["real"] >= CUTOFF_PERCENT)].float().mean().item()
+    irradiated_slices = (body & (percent["real"] >= CUTOFF_PERCENT)).any(0).any(0)
+    missing = (~covered)[whole_body & irradiated_slices].float().mean().item()
+    structures = {name: mask & covered for name, mask in structures.items() if (mask & covered).any()}
     return Comparison(grid, real_hu, body, percent, structures, target, round(100 * missing, 2))

@@ -109,7 +109,7 @@ def compare_dose(
             "water_only": comparison.scores("water"),
             "target": target,
             "beams": f"The plan's, as {len(beams)} static fields" if beams else "Five of 6 MV, shaped to the target",
-            "missing_from_synthetic_percent": comparison.missing_percent,
+            "left_out_percent": comparison.left_out_percent,
             "density_table": table.tolist(),
             "structures": comparison.by_structure(),
         }

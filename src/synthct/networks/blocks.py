@@ -52,7 +52,7 @@ class TimestepBlock(nn.Module):
             hidden = self.conv(hidden) if self.norm is None else self.norm(self.conv(hidden))
             scale, shift = (part.view(*part.shape, *over_space) for part in (scale, shift))
             hidden = torch.addcmul(shift, hidden, scale)
-        return self.mixer(self.activation(hidden)) + self.shortcut(features)
+        return self.mixer(self.activation(hidden)).add_(self.shortcut(features))
 
 
 class PatchExpansion(nn.Module):

@@ -49,7 +49,7 @@ class ResidualBlock(nn.Module):
         self.shortcut = nn.Identity() if in_width == width else nn.Conv2d(in_width, width, 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.shortcut(features) + self.branch(features)
+        return self.branch(features).add_(self.shortcut(features))
 
 
 class SliceAttention(nn.Module):

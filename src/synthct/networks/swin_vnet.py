@@ -148,7 +148,7 @@ class SwinVnet(nn.Module):
         for blocks, upsample in zip(self.up, self.upsample, strict=True):
             level = skips.pop()
             for block in blocks.children():
-                joined = features + level.pop() if self.lean else torch.cat([features, level.pop()], dim=1)
+                joined = features.add_(level.pop()) if self.lean else torch.cat([features, level.pop()], dim=1)
                 features = block(joined, embedding)
             features = upsample(features)
         features = features.movedim(2, -1) if self.depth_first else features

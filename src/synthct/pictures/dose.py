@@ -62,7 +62,10 @@ def dose_page(comparison: Comparison, result: dict[str, Any]) -> str:
     facts = [
         ["Target", result["target"]],
         ["Beams", result["beams"]],
-        ["Irradiated body that the synthetic CT lacks", f"{result['missing_from_synthetic_percent']}%"],
+        [
+            "Body in the irradiated slices that is left out, being outside the synthetic CT",
+            f"{result['left_out_percent']}%",
+        ],
     ]
     rows = [
         [name, row["volume_ml"], *(f"{row['real'][k]:.1f} ({row['difference'][k]:+.2f})" for k in row["real"])]

@@ -41,6 +41,6 @@ def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
 def page(title: str, sections: Iterable[str]) -> str:
     """`title` is text; `sections` are HTML."""
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    head += f'<title>{escape(title)}</title><style>{STYLE}</style>'
+    head += f"<title>{escape(title)}</title><style>{STYLE}</style>"
     notice = "<p>Research software, not a medical device.</p>"
     return f'<!doctype html><html lang="en">{head}<h1>{escape(title)}</h1>{notice}' + "\n".join(sections) + "</html>"

@@ -74,7 +74,9 @@ class Report:
         if self.uncertainty is None:
             return Finding("Uncertainty", "note", "This bundle is not calibrated. Run synthct calibrate.")
         median_hu = self.record["uncertainty"]["median_hu"]
-        return Finding("Uncertainty", "note", f"The 90% interval is within ±{median_hu:.0f} HU in half of the body.")
+        return Finding(
+            "Uncertainty", "note", f"The 90% interval is within ±{median_hu:.0f} HU in half of the unmarked body."
+        )
 
     def model(self) -> list[tuple[str, str]]:
         data, record = self.metadata.get("training", {}).get("data", {}), self.record

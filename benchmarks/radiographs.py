@@ -1,0 +1,98 @@
+"""Scores a chest bundle with and without Real2Sim: python benchmarks/radiographs.py BUNDLE CHEST_CTS PAIRS OUT
+
+CHEST_CTS are scored from clean DRRs, and from DRRs spoilt in ways that training never uses. PAIRS are real
+radiographs, which have no true CT: they get a correlation each, and a contact sheet in OUT.
+"""
+
+import sys
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from PIL import Image
+from skimage import exposure
+
+from synthct import Bundle
+from synthct.cases import Case, find_cases
+from synthct.chest.cases import read_chest
+from synthct.chest.drr import SetUp
+from synthct.films.film import Film, shrunk
+from synthct.films.placing import place
+from synthct.films.real2sim_training import find_pairs, read_any_film
+from synthct.hounsfield import AIR_HU
+from synthct.pictures.planes import grey, panel
+from synthct.volumes.grid import Grid, voxels_of
+from synthct.volumes.resample import resample
+
+TILE = 176
+
+
+def spoilt(water_mm: torch.Tensor, random: np.random.Generator) -> torch.Tensor:
+    """Beam hardening, photon noise, a grid's lines, vignetting, CLAHE and JPEG."""
+    thickness = water_mm.numpy().astype(float)
+    columns, rows = np.indices(thickness.shape) / len(thickness) - 0.5
+    transmitted = 0.6 * np.exp(-0.028 * thickness) + 0.4 * np.exp(-0.015 * thickness) + 0.003
+    transmitted *= (1 - 0.3 * (columns**2 + rows**2)) * (1 + 0.02 * np.sin(500 * columns))
+    image = exposure.rescale_intensity(-np.log(random.poisson(3e5 * transmitted)), out_range=(0.0, 1.0))
+    encoded = BytesIO()
+    Image.fromarray(np.uint8(255 * exposure.equalize_adapthist(image, clip_limit=0.01))).save(
+        encoded, "JPEG", quality=80
+    )
+    return torch.from_numpy(np.array(Image.open(encoded), np.float32))
+
+
+def scores(ct: MetaTensor, case: Case) -> list[float]:
+    made, real = (voxels_of(v).clamp(-1000, 1500) for v in (resample(ct, Grid.of(case.ct), AIR_HU), case.ct))
+    error = made - real
+    return [error[voxels_of(case.mask) > 0].abs().mean().item(), 10 * np.log10(2500**2 / error.square().mean().item())]
+
+
+def simulated(bundle: Bundle, case: Case) -> dict[str, list[float]]:
+    random, room = np.random.default_rng(0), SetUp()
+    views = [view._replace(water_mm=spoilt(view.water_mm, random), is_calibrated=False) for view in case.image]
+    pixel_mm = room.detector_mm / room.pixels * room.source_to_isocentre_mm / room.source_to_detector_mm
+    greys = (views[0].water_mm.flip(0), views[1].water_mm)
+    films = [Film(image, None, pixel_mm, room.source_to_isocentre_mm) for image in greys]
+    # A film's CT lies about the lungs that were found. The true isocentre is at the middle of each picture.
+    frontal, lateral = (
+        view.view.detector.corners_mm().mean(0) for view in place(films, bundle.component("locator"))[0]
+    )
+    from_films, offset_mm = bundle.predict(films), (frontal + lateral) / (1, 1, 2)
+    from_films = Grid.of(from_films).shifted(views[0].isocentre_mm - offset_mm).holding(voxels_of(from_films))
+    cts = {"Clean": bundle.predict(case.image), "Spoilt, RT Image": bundle.predict(views), "Spoilt, DX": from_films}
+    return {name: scores(ct, case) for name, ct in cts.items()}
+
+
+def tiles(name: str, image: torch.Tensor, ct: MetaTensor) -> list[Image.Image]:
+    """The input, then three axial slices, a coronal and a sagittal one. The patient's right or front is on the left."""
+    hu = voxels_of(ct)
+    views = [view / view.max() for view in image[::2]]
+    cuts = [grey(cut, -1000, 500) for cut in (hu[..., 44], hu[..., 56], hu[..., 80], hu[:, 70], hu[64])]
+    labels = [name, f"r {ct.meta['findings']['projection_correlation']:.2f}", *[""] * len(cuts)]
+    return [panel(shrunk(v.flip(0, 1).T, [TILE] * 2), label) for v, label in zip(views + cuts, labels, strict=True)]
+
+
+def main(name: str, chest_dir: str, pair_dir: str, out: str) -> None:
+    cases, pairs = [read_chest(case) for case in find_cases(chest_dir, "val")], find_pairs(Path(pair_dir))
+    Path(out).mkdir(exist_ok=True)
+    for real2sim in (False, True):
+        bundle = Bundle(name, settings={"real2sim": real2sim})
+        print(f"Real2Sim {'on' if real2sim else 'off'}")
+        results = [simulated(bundle, case) for case in cases]
+        for row in results[0]:
+            print("  {}: {:.1f} HU, {:.2f} dB".format(row, *np.mean([result[row] for result in results], 0)))
+        sheet, correlations = Image.new("RGB", (7 * TILE, len(pairs) * TILE)), []
+        for y, paths in enumerate(pairs):
+            prepared = bundle.preprocess([read_any_film(path) for path in paths])
+            ct, problem = bundle.infer(prepared), bundle.check(prepared).problem
+            correlations.append(ct.meta["findings"]["projection_correlation"])
+            for x, tile in enumerate(tiles(paths[0].stem + " REFUSED" * bool(problem), prepared["image"], ct)):
+                sheet.paste(tile, (x * TILE, y * TILE))
+        sheet.save(Path(out) / f"real2sim_{'on' if real2sim else 'off'}.png")
+        print(f"  {len(pairs)} real pairs: correlation {np.mean(correlations):.3f}, least {min(correlations):.3f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
