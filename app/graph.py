@@ -10,6 +10,7 @@ from synthct.operators.write_dicom import WriteDicomOperator
 
 from synthct import __version__
 from synthct.jobs.job import Job
+from synthct.precision import keep_freed_memory
 
 
 class SynthCtApp(Application):
@@ -35,6 +36,7 @@ class SynthCtApp(Application):
             self.add_flow(branch, write)
 
     def run(self) -> None:
+        keep_freed_memory()  # before the worker thread starts
         super().run()
         for step in self.steps:
             if step.error:

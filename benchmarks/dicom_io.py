@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 import torch
-from speed import median_seconds
+from yardstick import median_seconds
 
 from synthct.dicom.ct_series import Provenance, write_ct_series
 from synthct.jobs.exam import read_scan

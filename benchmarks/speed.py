@@ -1,138 +1,160 @@
-"""Times synthct beside the yardstick, in one run: python benchmarks/speed.py HEAD_DICOM CHEST_CT LIMB_DICOM"""
+"""Times every feature through every interface, beside the yardstick, in one run.
+
+python benchmarks/speed.py HEAD_DICOM CHEST_CASE LIMB_CASE FRONTAL LATERAL
+"""
 
 import argparse
 import json
 import platform
+import re
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import pydicom
 import torch
-from monai.inferers import sliding_window_inference
-from monai.networks.nets import DynUNet
+from inputs import write_inputs
+from pynetdicom import AE
+from yardstick import paper_window_seconds, yardstick_seconds
 
-import synthct
-from synthct.catalogue import find_overlay, read_json
-from synthct.jobs.exam import read_scan
-from synthct.networks.swin_vnet import SwinVnet
-from synthct.precision import channels_last, choose_device, choose_dtype, tuned_copy
-from synthct.volumes.grid import Grid, voxels_of
-from synthct.volumes.resample import resample, resize
+from synthct.catalogue import find_bundle
+from synthct.precision import choose_device, choose_dtype
 
-USUAL = (192, 192, 96)
+HEAD, LIMB, CHEST = "mr_to_ct_head", "mr_to_ct_limb", "xray_to_ct_chest"
+COLUMNS = ("cold", "warm", "read", "infer", "write", "peak_gb")
+LOOPBACK = "127.0.0.1"
+Row = dict[str, float]
 # A small go-between, because a child's peak memory starts at its parent's.
 PEAK = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+API = "import sys, synthct; synthct.run(sys.argv[1], sys.argv[2])"
 
 
-def median_seconds(work: Callable[[], object], repeats: int) -> float:
-    """After one run to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        work()
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
+def stages_of(out: Path) -> Row:
+    return json.loads((out / "status.json").read_text())["seconds"] if (out / "status.json").exists() else {}
 
 
-@torch.no_grad()
-def yardstick_seconds(device: torch.device, dtype: torch.dtype, repeats: int) -> float:
-    """nnU-Net's default shape on 192 x 192 x 96: the network alone, channels-last, in the product's precision."""
-    network = DynUNet(3, 1, 1, [3] * 6, [1, 2, 2, 2, 2, 2], [2] * 5, filters=[32, 64, 128, 256, 320, 320])
-    network, volume = channels_last(network.to(device, dtype).eval()), torch.randn(1, 1, *USUAL).to(device, dtype)
-    return median_seconds(
-        lambda: sliding_window_inference(volume, (128, 128, 96), 1, network, 0.5, "gaussian"), repeats
-    )
-
-
-@torch.no_grad()
-def paper_window_seconds(device: torch.device, dtype: torch.dtype) -> dict[str, float]:
-    paper = read_json(find_overlay("mc_iddpm_brain"))["changes#network_def"]
-    network = SwinVnet(**{**paper, "depth_first": False}).to(device).eval()  # the faster order for plain float32
-    window, tuned = torch.randn(1, 2, 64, 64, 4, device=device), tuned_copy(SwinVnet(**paper).to(device), dtype)
-    return {
-        "plain": median_seconds(lambda: network(window), 5),
-        "tuned": median_seconds(lambda: tuned(window.to(dtype)), 5),
-    }
-
-
-def timed_command(command: list[str], out: Path) -> dict[str, float]:
-    """A cold start in a new process. `status.json` gives the stages."""
-    start = time.perf_counter()
+def cold(words: list[object], out: Path) -> Row:
+    """Python with these arguments, in a new process."""
+    start, command = time.perf_counter(), [str(out if word == "OUT" else word) for word in words]
     peak_kb = subprocess.run(
         [sys.executable, "-c", PEAK, sys.executable, *command], check=True, capture_output=True
     ).stdout
-    stages = json.loads((out / "status.json").read_text())["seconds"] if (out / "status.json").exists() else {}
-    return {"whole": time.perf_counter() - start, **stages, "peak_gb": int(peak_kb) / 1e6}
+    return {"cold": time.perf_counter() - start, **stages_of(out), "peak_gb": int(peak_kb) / 1e6}
 
 
-def commands(arguments: argparse.Namespace, scratch: Path) -> dict[str, str]:
-    """Each row's arguments to Python, with OUT for its output folder."""
-    head, limb = (read_scan([path], "MR")[0] for path in (arguments.head, arguments.limb))
-    # The part of the head that has the least air.
-    centre_mm = Grid.of(head).corners_mm().mean(0)
-    centre_mm[2] += 45
-    usual = resample(head, Grid.centred(USUAL, (1, 1, 1), centre_mm), 0)
-    volumes = {"usual": usual, "tenfold": resize(usual, (414, 414, 207)), "limb": resize(limb, USUAL)}
-    volumes["tenfold_area"] = Grid.centred((384, 384, 240), (1, 1, 1)).holding(
-        voxels_of(usual).repeat(2, 2, 3)[..., :240]
-    )
-    volumes["limb_area"] = Grid.centred(USUAL, (1.5, 1.5, 3.27)).holding(voxels_of(volumes["limb"]))
-    for name, volume in volumes.items():
-        synthct.write_volume(volume, scratch / f"{name}.nii.gz")
-    synthct.drr(arguments.chest, scratch / "views")
-    run, root = "-m|synthct|run|-o|OUT|", synthct.Bundle("mr_to_ct_head").root
-    head_only, limb_only = "|--bundle|mr_to_ct_head|--force", "|--bundle|mr_to_ct_limb|--force"
-    monai = f"-m|monai.bundle|run|--config_file|{root}/configs/inference.json|--bundle_root|{root}|--output_dir|OUT"
+def served(folder: Path, out: Path) -> Row:
+    """`synthct serve` on loopback, sent one study twice. The stages are the first conversion's."""
+    with socket.create_server((LOOPBACK, 0)) as one, socket.create_server((LOOPBACK, 0)) as other:
+        port, unused_port = one.getsockname()[1], other.getsockname()[1]
+    site = {
+        "node": {"port": port, "callers": ["BENCH"], "settle_seconds": 0},
+        "destination": {"ae_title": "NOBODY", "host": LOOPBACK, "port": unused_port},
+    }
+    out.mkdir()
+    (out / "site.json").write_text(json.dumps(site))
+    images, sender = [pydicom.dcmread(path) for path in folder.rglob("*") if path.is_file()], AE("BENCH")
+    sender.add_requested_context(images[0].SOPClassUID, images[0].file_meta.TransferSyntaxUID)
+    command = [sys.executable, "-m", "synthct", "serve", "--site", out / "site.json", "--spool", out / "spool"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as node:
+        try:
+            next(line for line in node.stderr if "listening" in line)
+            conversions = []
+            for _ in range(2):
+                association = sender.associate(LOOPBACK, port, ae_title="SYNTHCT")
+                for image in images:
+                    association.send_c_store(image)
+                association.release()
+                conversions.append(
+                    json.loads(next(line for line in node.stderr if "converted" in line).partition("seconds")[2])
+                )
+            peak_kb = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{node.pid}/status").read_text())[0]
+        finally:
+            node.terminate()
+    return {**conversions[0], "warm": sum(conversions[1].values()), "peak_gb": int(peak_kb) / 1e6}
+
+
+def rows(given: argparse.Namespace, made: Path) -> dict[str, Callable[[Path], Row]]:
+    def command(*words: object) -> Callable[[Path], Row]:
+        return partial(cold, ["-m", "synthct", *words, "-o", "OUT"])
+
+    def interfaces(job: str, source: Path, bundle: str) -> dict[str, Callable[[Path], Row]]:
+        root = find_bundle(bundle)
+        monai = ["--config_file", root / "configs/inference.json", "--bundle_root", root, "--dataset_dir", source]
+        return {
+            f"* {job}: synthct run": command("run", source),
+            f"* {job}: Python": partial(cold, ["-c", API, source, "OUT"]),
+            f"* {job}: monai.bundle run": partial(cold, ["-m", "monai.bundle", "run", *monai, "--output_dir", "OUT"]),
+            f"* {job}: the app": partial(cold, ["-m", "synthct.app", "-i", source, "-o", "OUT"]),
+            f"{job}: serve": partial(served, source),
+        }
+
+    ct = given.limb / "ct.nii.gz"
     return {
-        "Head, 192 x 192 x 96 at 1 mm, NIfTI": f"{run}{scratch}/usual.nii.gz",
-        "The same through monai.bundle run": f"{monai}|--dataset_dir|{scratch}/usual.nii.gz",
-        "The same in ten times the voxels": f"{run}{scratch}/tenfold.nii.gz",
-        "Ten times the anatomy at 1 mm": f"{run}{scratch}/tenfold_area.nii.gz{head_only}",
-        "Whole head, DICOM": f"{run}{arguments.head}",
-        "The same through the app": f"-m|synthct.app|-o|OUT|-i|{arguments.head}",
-        "Limb, 192 x 192 x 96 at the model's spacing": f"{run}{scratch}/limb_area.nii.gz{limb_only}",
-        "Limb as scanned, DICOM": f"{run}{arguments.limb}",
-        "Two radiographs to 128³, DICOM": f"{run}{scratch}/views",
-        "drr": f"-m|synthct|drr|-o|OUT|{arguments.chest}",
+        "* Head, 192 x 192 x 96 at 1 mm": command("run", made / "head.nii.gz"),
+        "A tenth of its slices": command("run", made / "head_small.nii.gz", "--bundle", HEAD, "--force"),
+        "It in ten times the voxels": command("run", made / "head_fine.nii.gz"),
+        "Ten times its anatomy": command("run", made / "head_wide.nii.gz", "--bundle", HEAD, "--force"),
+        "It with --quality best": command("run", made / "head.nii.gz", "--quality", "best"),
+        **interfaces("Whole head, DICOM", given.head, HEAD),
+        "* Limb, 192 x 192 x 96 at its model's spacing": command(
+            "run", made / "limb.nii.gz", "--bundle", LIMB, "--force"
+        ),
+        "Ten times that anatomy": command("run", made / "limb_wide.nii.gz", "--bundle", LIMB, "--force"),
+        **interfaces("Two DRRs", made / "views", CHEST),
+        "Two DRRs, --quality best": command("run", made / "views", "--quality", "best"),
+        "A real pair, JPEG": command("run", made / "pair"),
+        "It as 3000 x 3000 16-bit PNG": command("run", made / "pair_3000"),
+        "drr": command("drr", given.chest / "ct.nii.gz"),
+        "drr, ten times the voxels": command("drr", made / "chest_fine.nii.gz"),
+        "dose, a limb": command("dose", "--ct", ct, "--sct", made / "dense.nii.gz"),
+        "dose, ten times the voxels": command("dose", "--ct", made / "ct_fine.nii.gz", "--sct", made / "dense.nii.gz"),
+        "prepare, one limb": command("prepare", made / "cases1"),
+        "prepare, ten": command("prepare", made / "cases10"),
+        "evaluate, one limb": command("evaluate", "--bundle", LIMB, "--data", made / "cases1"),
+        "evaluate, ten": command("evaluate", "--bundle", LIMB, "--data", made / "cases10"),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("head", "chest", "limb"):
+    for name in ("head", "chest", "limb", "frontal", "lateral"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    device = choose_device()
+    parser.add_argument("--repeats", type=int, default=3, help="of the rows with a star; the rest run once")
+    parser.add_argument("--only", default="", help="a regular expression for the rows to run")
+    given, device = parser.parse_args(), choose_device()
     dtype = choose_dtype("auto", device)
-    print(f"{platform.machine()}, {torch.get_num_threads()} threads, {device}, {dtype}; medians of {arguments.repeats}")
-    yardstick = yardstick_seconds(device, dtype, arguments.repeats)
-    print(f"Yardstick: {yardstick:.2f} s\n\n| Input | Whole | read | infer | write | Yardstick / infer | Peak GB |")
+    print(f"{platform.machine()}, {torch.get_num_threads()} threads, {device}, {dtype}")
+    print(f"Yardstick: {yardstick_seconds(device, dtype, given.repeats):.2f} s\n\n| | {' | '.join(COLUMNS)} |")
     with tempfile.TemporaryDirectory() as folder:
-        for name, command in commands(arguments, Path(folder)).items():
-            outs = [Path(tempfile.mkdtemp(dir=folder)) for _ in range(arguments.repeats)]
-            runs = [
-                timed_command([str(out) if word == "OUT" else word for word in command.split("|")], out) for out in outs
-            ]
-            row = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-            if "infer" in row:
-                row["ratio"] = yardstick / row["infer"]
-            cells = (
-                f"{row[key]:.2f}" if key in row else ""
-                for key in ("whole", "read", "infer", "write", "ratio", "peak_gb")
-            )
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
-    print("\nThe paper's network, seconds a window:", paper_window_seconds(device, dtype))
-    # Anything of synthct's above has retuned this process's allocator, which helps any network.
-    print(f"Yardstick with synthct's allocator settings: {yardstick_seconds(device, dtype, arguments.repeats):.2f} s")
+        write_inputs(given.head, given.chest, given.limb, [given.frontal, given.lateral], Path(folder))
+        for name, measure in rows(given, Path(folder)).items():
+            if re.search(given.only, name):
+                runs = [
+                    measure(Path(tempfile.mkdtemp(dir=folder)) / "out")
+                    for _ in range(given.repeats if "*" in name else 1)
+                ]
+                cells = (
+                    f"{statistics.median(run[key] for run in runs):.2f}" if key in runs[0] else "" for key in COLUMNS
+                )
+                print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        for bundle, data in ((HEAD, "cases1"), (LIMB, "cases1"), (LIMB, "cases10"), (CHEST, given.chest.resolve())):
+            if re.search(given.only, "train"):
+                print(f"Training {bundle} on {Path(data).name}: ", end="", flush=True)
+                subprocess.run(
+                    [sys.executable, Path(__file__).with_name("training.py"), bundle, Path(folder) / data], check=True
+                )
+    if re.search(given.only, "paper"):
+        print("The paper's network, seconds a window:", paper_window_seconds(device, dtype))
+        # Anything of synthct's above has retuned this process's allocator, which helps any network.
+        print(f"Yardstick with synthct's allocator settings: {yardstick_seconds(device, dtype, 1):.2f} s")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from pydicom.uid import CTImageStorage, MRImageStorage
+from pydicom.uid import CTImageStorage, EncapsulatedPDFStorage, MRImageStorage, ParametricMapStorage
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
@@ -52,7 +52,8 @@ def serving(spool, echo, site):
 @contextmanager
 def destination(site, tls=None):
     received, entity = [], AE("PLANNING")
-    entity.add_supported_context(CTImageStorage)
+    for sop_class in (CTImageStorage, ParametricMapStorage, EncapsulatedPDFStorage):
+        entity.add_supported_context(sop_class)
     handlers = [(evt.EVT_C_STORE, lambda event: received.append(event.dataset) or 0)]
     entity.start_server((LOOPBACK, site["destination"]["port"]), False, tls, handlers)
     try:
@@ -167,3 +168,11 @@ def test_two_nodes_cannot_share_a_spool(tmp_path):
         Spool(tmp_path)
     first.close()
     Spool(tmp_path).close()
+
+
+def test_the_uncertainty_and_the_report_follow_the_ct_on_request(tmp_path, echo, site):
+    site["output"] |= {"parametric_map": True, "pdf_report": True}
+    with destination(site) as received, serving(tmp_path, echo, site):
+        send(site, make_series())
+        until(lambda: any(image.Modality == "OT" for image in received))
+    assert [image.Modality for image in received[-3:]] == ["CT", "DOC", "OT"]

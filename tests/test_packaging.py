@@ -55,7 +55,7 @@ def test_the_apps_pins_and_version_are_the_packages():
     assert f"version: {synthct.__version__}\n" in (REPOSITORY / "app/app.yaml").read_text()
 
 
-def test_the_wheel_holds_every_file_under_one_package(tmp_path):
+def test_the_wheel_holds_every_file_under_one_package_and_does_both_jobs(tmp_path):
     folders = {
         "src/synthct": "",
         "app": "app/",
@@ -75,3 +75,13 @@ def test_the_wheel_holds_every_file_under_one_package(tmp_path):
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--target", tmp_path / "site"]
+    subprocess.run([*install, wheel.filename], check=True)
+    # As without the extras: importing any of their packages fails.
+    code = "import sys; sys.modules.update(dict.fromkeys(['monai.deploy', 'pydosert', 'skimage', 'matplotlib']));"
+    code += "from synthct.cli import main; print(main.__file__, main.main(['demo', '-o', 'out']),"
+    code += "main.main(['dose', '--ct', 'a', '--sct', 'b', '-o', 'c']))"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    ran = subprocess.run([sys.executable, "-c", code], env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert ran.stdout.endswith(f"{tmp_path}/site/synthct/cli/main.py 0 2\n") and "synthct[dose]" in ran.stderr
+    assert len(list(tmp_path.glob("out/*/report.html"))) == 2

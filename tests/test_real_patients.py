@@ -17,13 +17,18 @@ from synthct.volumes.resample import upright
 
 
 @pytest.mark.parametrize(
-    ("name", "data", "limit_hu"),
-    [("mr_to_ct_head", "brain", 80), ("mr_to_ct_limb", "limb", 54), ("xray_to_ct_chest", "chest", 115)],
+    ("name", "data", "limit_hu", "least_correlation"),
+    [("mr_to_ct_head", "brain", 76, 0.6), ("mr_to_ct_limb", "limb", 50, 0.3), ("xray_to_ct_chest", "chest", 115, 0.45)],
 )
-def test_accuracy_on_val(shared, tmp_path, name, data, limit_hu):
-    summary = synthct.evaluate(shared / data / "val", tmp_path, bundle=name)["summary"]
+def test_accuracy_on_val(shared, tmp_path, name, data, limit_hu, least_correlation):
+    summary = synthct.evaluate(shared / data / "val", tmp_path, bundle=name, dose=data == "limb")["summary"]
     assert summary["mae_hu"]["mean"] <= limit_hu
     assert summary["refused_by_check"]["mean"] <= 0.05
+    assert 85 <= summary["coverage_90_percent"]["mean"] <= 95
+    assert summary["uncertainty_rank_correlation"]["mean"] >= least_correlation
+    if data == "limb":
+        assert summary["target_absolute_difference_percent"]["mean"] <= 0.5
+        assert summary["gamma_2_2_pass_percent"]["mean"] >= 98
 
 
 def test_a_real_head_has_brain_inside_a_closed_skull(archive, tmp_path):
@@ -38,6 +43,8 @@ def test_a_real_head_has_brain_inside_a_closed_skull(archive, tmp_path):
     for axial in hu[top - 70 : top - 15]:
         brain = ndimage.binary_fill_holes(axial > 300) & (axial < 100)
         assert brain.sum() > 3000 and 20 < np.median(axial[brain]) < 45
+    unreliable = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "uncertainty.nii.gz")) == 4000
+    assert not unreliable[top - 140 :].any() and unreliable[: top - 195][hu[: top - 195] > -200].mean() > 0.9
 
 
 def test_a_limb_as_scanned_picks_the_limb_bundle(archive, tmp_path):
@@ -66,7 +73,7 @@ def test_each_bundle_refuses_what_is_not_its_own(archive, shared):
         for pattern in ("*fieldmap", "*xa10*", "*mosaic*")
         for path in vendors.glob(pattern)
     ]
-    neither += [Grid.centred((90, 100, 80), (1.5, 1.5, 1.5)).holding(torch.rand(90, 100, 80))]
+    neither += [Grid.centred((90, 100, 76, 0.6), (1.5, 1.5, 1.5)).holding(torch.rand(90, 100, 80))]
     limbs = [synthct.read_volume(path) for path in shared.glob("limb/val/*/mr.nii.gz")]
     heads = [
         read_scan([archive("head_t1_sagittal")], "MR")[0],

@@ -145,6 +145,21 @@ def test_in_a_data_set_one_bad_case_stops_no_other_and_only_the_mr_is_read(tmp_p
     assert voxels(tmp_path / "out/p3_coronal/ct.nii.gz").shape == (90, 1, 84)
 
 
+def test_another_programs_status_in_one_cases_folder_stops_no_other(tmp_path, pairs, echo):
+    (tmp_path / "p0_axial").mkdir()
+    (tmp_path / "p0_axial/status.json").write_text('{"mine": 1}')
+    assert cli("run", pairs, "-o", tmp_path, "--bundle", echo) == 2
+    assert list(status_of(tmp_path)["cases"].values()) == ["refused"] + ["ok"] * 7
+    assert status_of(tmp_path / "p0_axial") == {"mine": 1}
+
+
+def test_the_best_quality_puts_every_variant_back_in_place(tmp_path, echo):
+    series = save(make_series(), tmp_path / "in")
+    for quality in ("default", "best"):
+        assert cli("run", series, "-o", tmp_path / quality, "--bundle", echo, "--quality", quality) == 0
+    assert 0 < np.abs(voxels(tmp_path / "best/ct") - voxels(tmp_path / "default/ct")).mean() < 3
+
+
 def test_the_intensity_scale_does_not_matter(tmp_path, pairs):
     mr = sitk.ReadImage(pairs / "p0_axial/mr.nii.gz", sitk.sitkFloat32)
     for name, image in {"plain": mr, "scaled": mr * 0.002 - 1}.items():

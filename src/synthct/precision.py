@@ -59,10 +59,11 @@ def channels_last(network: Network) -> Network:
 def keep_freed_memory() -> None:
     """Stop glibc from handing feature maps back to the kernel, which costs a page fault every 4 kB."""
     if platform.libc_ver()[0] == "glibc":
-        m_trim_threshold, m_mmap_threshold = -1, -3
+        m_trim_threshold, m_mmap_threshold, m_arena_max = -1, -3, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(m_trim_threshold, 512 << 20)
         libc.mallopt(m_mmap_threshold, 64 << 20)
+        libc.mallopt(m_arena_max, 1)  # another thread's own arena would ignore the two settings above
 
 
 def tuned_copy(network: Network, dtype: torch.dtype) -> Network:

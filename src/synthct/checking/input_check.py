@@ -137,7 +137,7 @@ class InputCheck:
                 distances += [others.distance(plain[i]) for i in np.flatnonzero(folds == fold)]
             usual_distance = np.quantile(distances, 0.95)
         fitted = Gaussian.of(torch.cat(plain + varied))._asdict()
-        usual = {"usual_distance": usual_distance, "height_voxels": np.median(heights or [math.inf])}
+        usual = {"usual_distance": usual_distance, "height_voxels": np.median(heights) if heights else math.inf}
         torch.save({**fitted, **{key: torch.tensor(float(value)) for key, value in usual.items()}}, root / FITTED)
 
 

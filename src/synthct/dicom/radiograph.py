@@ -16,7 +16,7 @@ STANDARD_DETECTOR_MM = 1800.0
 # From the middle of a chest to the detector. Less than the second is the distance to the stand, not the patient.
 USUAL_GAP_MM, MIN_GAP_MM = 150.0, 100.0
 MIN_DETECTOR_MM = 600.0
-LUMINANCE = np.float32([0.299, 0.587, 0.114])
+LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def shown_pixels(image: Dataset) -> np.ndarray:

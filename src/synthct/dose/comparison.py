@@ -73,7 +73,7 @@ class Comparison:
         }
 
     def by_structure(self) -> dict[str, Any]:
-        rows = {}
+        rows: dict[str, dict[str, Any]] = {}
         for name, mask in self.structures.items():
             real, synthetic = (dose_levels(self.doses[ct][mask]) for ct in CTS[:2])
             columns = {"real": real, "synthetic": synthetic, "difference": {k: synthetic[k] - real[k] for k in real}}

@@ -49,7 +49,8 @@ def dose_scores(ct: MetaTensor, case: Case, density_table: str | Path | None) ->
     from synthct.dose.density import read_density_table
 
     real, synthetic = (Grid.of(ct).holding(voxels_of(v).where(voxels_of(case.mask) > 0, AIR_HU)) for v in (case.ct, ct))
-    comparison, scores = compare(real, synthetic, read_density_table(density_table)), {}
+    comparison = compare(real, synthetic, read_density_table(density_table))
+    scores = {}
     for name, prefix in (("synthetic", ""), ("water", "water_")):
         found = comparison.scores(name)
         found["target_absolute_difference_percent"] = abs(found["target_mean_difference_percent"])

@@ -97,7 +97,8 @@ def compare_dose(
             objects["structures"] = read_object(Path(structures), "RTSTRUCT")
         check_belong_together(objects)
 
-        grid, masks, kinds = dose_grid(volumes[0]), {}, {}
+        grid, masks = dose_grid(volumes[0]), {}
+        kinds: dict[str, str] = {}
         if structures and is_mask:
             masks = {"Mask": mask_on(grid, read_volume(structures))}
         elif structures:

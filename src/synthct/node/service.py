@@ -1,5 +1,6 @@
 """The node's loops: convert what has settled, and deliver what is converted."""
 
+import json
 import logging
 import os
 import threading
@@ -102,7 +103,8 @@ class Node:
         series.rename(self.spool.outgoing / f"{time.time_ns()}-{study_of(study)}")
         flush(self.spool.outgoing)
         self.spool.discard(study)
-        LOG.info("Study %s: converted with %s", study_of(study), job.bundle.name)
+        seconds = job.status.record["seconds"]
+        LOG.info("Study %s: converted with %s, in seconds %s", study_of(study), job.bundle.name, json.dumps(seconds))
 
     def deliver(self) -> None:
         failure = None
