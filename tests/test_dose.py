@@ -129,6 +129,17 @@ def test_contours_fill_with_their_holes_and_names_stay_text(tmp_path):
     assert "<script>" not in (tmp_path / "out/dose.html").read_text()
 
 
+def test_contours_on_uneven_slices_and_very_long_ones_are_filled(tmp_path):
+    drawn = structure_set("a")
+    contours = drawn.ROIContourSequence[0].ContourSequence
+    contours[:] = [square(-41, 24, z, 16) for z in (282, 288, 294, *range(295, 307), 312, 318)]
+    contours[0].ContourData = np.repeat(np.reshape(contours[0].ContourData, (4, 3)), 2000, 0).ravel().tolist()
+    with pytest.warns(UserWarning, match="UN"):
+        drawn.save_as(tmp_path / "rs.dcm", implicit_vr=False, little_endian=True)
+    (mask,) = read_structures(pydicom.dcmread(tmp_path / "rs.dcm", force=True), GRID)[0].values()
+    assert mask.any(0).any(0).sum() == 22
+
+
 def test_the_target_is_chosen_or_asked_for():
     assert choose_target(["Body", "GTV", "ptv 60"], {}, None) == "ptv 60"
     assert choose_target(["PTV 60", "PTV 54"], {}, " ptv  54") == "PTV 54"
@@ -161,9 +172,15 @@ def test_a_doubtful_density_table_is_refused(tmp_path, text):
 
 def test_cts_that_do_not_overlap_are_refused(tmp_path, capsys):
     ct = synthct.read_volume(phantom(tmp_path / "ct.nii"))
+    synthct.write_volume(GRID.holding((ct.as_tensor()[0] == 0).float()), tmp_path / "mask.nii")
     synthct.write_volume(GRID.shifted(np.array([0, 0, 500])).holding(ct.as_tensor()[0]), tmp_path / "far.nii")
     assert cli("dose", "--ct", tmp_path / "ct.nii", "--sct", tmp_path / "far.nii", "-o", tmp_path / "out") == 2
     assert "do not overlap" in capsys.readouterr().err and not any((tmp_path / "out").iterdir())
+    synthct.write_volume(GRID.holding(ct.as_tensor()[0, ..., :14]), tmp_path / "short.nii")
+    with pytest.raises(synthct.Refusal, match="Part of the target"):
+        synthct.compare_dose(
+            tmp_path / "ct.nii", tmp_path / "short.nii", tmp_path / "out", structures=tmp_path / "mask.nii"
+        )
 
 
 def test_a_real_plans_structures_load_and_its_wedges_are_refused_by_name(archive, tmp_path, capsys):
@@ -197,7 +214,7 @@ def test_a_real_plans_open_beams_are_modelled(archive):
 
     arc, points = copy.deepcopy(plan), range(0, 61, 2)
     start = arc.BeamSequence[0].ControlPointSequence[0]
-    start.CumulativeMetersetWeight = 0
+    start.CumulativeMetersetWeight, start.GantryRotationDirection = 0, "CC"
     arc.BeamSequence[0].ControlPointSequence = [
         start,
         *(item(GantryAngle=360 - n, CumulativeMetersetWeight=n) for n in points[1:]),
@@ -206,6 +223,9 @@ def test_a_real_plans_open_beams_are_modelled(archive):
     assert {beam.gantry_degrees for beam in parts} == {0, *range(300, 360, 6)}
     assert sum(beam.fluence.max() for beam in parts) == pytest.approx(70.24, abs=0.01)
 
+    arc.BeamSequence[0].ControlPointSequence = [start, item(GantryAngle=2, CumulativeMetersetWeight=1)]
+    with pytest.raises(synthct.Refusal, match="too few control points"):
+        read_beams(arc)
     plan.BeamSequence[1].ControlPointSequence[0].PatientSupportAngle = 90
     with pytest.raises(synthct.Refusal, match=r"a couch rotation \(beam 5\)"):
         read_beams(plan)

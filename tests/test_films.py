@@ -64,9 +64,9 @@ def twelve_bits(pixels):
 
 def through_a_table(pixels):
     table = Dataset()
-    table.add_new("LUTDescriptor", "US", [256, 0, 16])
-    table.add_new("LUTData", "US", ((np.arange(256) * 5 % 256) * 200).tolist())
-    return dx((pixels * np.uint16(205) % 256).astype(np.uint16), VOILUTSequence=[table])  # 5 * 205 is 1 modulo 256
+    table.add_new("LUTDescriptor", "US", [4096, 0, 8])
+    table.add_new("LUTData", "US", (np.arange(4096) // 16 * 5 % 256).tolist())
+    return dx(twelve_bits(pixels * np.uint16(205) % 256), VOILUTSequence=[table])  # 5 * 205 is 1 modulo 256
 
 
 EXPORTS = {
@@ -194,6 +194,23 @@ def test_a_drr_whose_levels_were_edited_is_not_taken_as_thickness(shared, tmp_pa
         image.PixelData = (20_000 * (image.pixel_array / image.pixel_array.max()) ** 0.6).astype("<u2").tobytes()
         image.save_as(path)
     assert not synthct.run(tmp_path / "in", tmp_path / "out")["densities_are_measured"]
+
+
+def test_an_rt_image_keeps_its_sides_when_tags_are_lost_or_the_lateral_is_mirrored(bundle, shared, tmp_path):
+    synthct.drr(shared / "chest/val/R01-001/ct.nii.gz", tmp_path / "in")
+    pa, lateral = (pydicom.dcmread(tmp_path / f"in/{name}.dcm") for name in ("pa", "lateral"))
+    pa.RescaleType = lateral.RescaleType = "US"
+    expected = prepare(bundle, [save([pa, lateral], tmp_path / "plain")])["image"][:, 30:130, 30:130]
+    lateral.PixelData, lateral.RTImagePosition[0] = (
+        lateral.pixel_array[:, ::-1].tobytes(),
+        lateral.RTImagePosition[0] + 50,
+    )
+    moved = prepare(bundle, [save([pa, lateral], tmp_path / "moved")])
+    del pa.IsocenterPosition, pa.PatientOrientation
+    for prepared in (moved, prepare(bundle, [save([pa, lateral], tmp_path / "bare")])):
+        found = prepared["image"][:, 30:130, 30:130]
+        assert (found - expected).abs().mean() < 0.6 * (found.flip(1) - expected).abs().mean()
+        assert (found[0] - expected[0]).abs().mean() < 0.7 * (found[0].flip(0) - expected[0]).abs().mean()
 
 
 def test_a_bundle_stored_without_a_locator_still_takes_drrs_only(views_dir, tmp_path):

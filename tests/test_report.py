@@ -83,6 +83,12 @@ def test_the_page_works_in_a_browser(out):
     assert errors == [] and set(requests) <= {"file:", "data:"}
 
 
+def test_an_unusual_name_reaches_no_log(tmp_path, echo, recwarn):
+    synthct.run(save(make_series(PatientName="QUIXOTE"), tmp_path / "in"), tmp_path, bundle=echo, parametric_map=True)
+    assert pydicom.dcmread(tmp_path / "uncertainty.dcm").PatientName == "QUIXOTE"
+    assert not any("QUIXOTE" in str(warning.message) for warning in recwarn)
+
+
 def test_a_forced_run_says_so_in_its_report(tmp_path, mr_dir):
     assert cli("run", mr_dir, "-o", tmp_path, "--force") == 0
     assert '<p class="alarm">Input check FAILED. Made with --force' in (tmp_path / "report.html").read_text()

@@ -29,3 +29,5 @@ def execute(**arguments: Any) -> None:
         )
     if result["left_out_percent"] >= 1:
         print(f"{result['left_out_percent']:.0f}% of the body lies outside the synthetic CT, and is left out of both.")
+    if (missing := result["missing_from_synthetic_percent"]) >= 3:
+        print(f"The synthetic CT has air in {missing:.0f}% of the irradiated body. The MR may not have covered it.")

@@ -39,6 +39,9 @@ def write_parametric_map(uncertainty: MetaTensor, ct_dir: Path, path: Path, uid_
         1,
         0,
     )
+    name = images[0].PatientName
+    for image in images:  # highdicom would warn of an unusual name by quoting it
+        image.PatientName = "A^B"
     parametric_map = highdicom.pm.ParametricMap(
         images,
         voxels_of(uncertainty).round().numpy().T.astype(np.uint16, order="C"),
@@ -55,6 +58,7 @@ def write_parametric_map(uncertainty: MetaTensor, ct_dir: Path, path: Path, uid_
         voi_lut_transformations=[highdicom.VOILUTTransformation(250, 500)],
         series_description=f"Uncertainty of {images[0].SeriesDescription}"[:64],
     )
+    parametric_map.PatientName = name
     for keyword in ("ImageComments", "BodyPartExamined", "Laterality"):
         if keyword in images[0]:
             parametric_map.add(images[0][keyword])

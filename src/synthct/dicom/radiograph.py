@@ -1,5 +1,8 @@
 """Reading DX, CR and RT Image files."""
 
+import copy
+import struct
+
 import numpy as np
 from pydicom import Dataset
 from pydicom.pixels import apply_voi, pixel_array
@@ -10,6 +13,7 @@ from synthct.dicom.frames import Frame, pixels_of
 from synthct.errors import Refusal
 from synthct.films.film import Film, check_size, square_pixels, view_named
 from synthct.projection.geometry import Radiograph
+from synthct.projection.preprocess import MAX_OFF_AXIS_DEGREES
 
 MODALITIES = ("RTIMAGE", "DX", "CR")
 STANDARD_DETECTOR_MM = 1800.0
@@ -29,8 +33,12 @@ def shown_pixels(image: Dataset) -> np.ndarray:
             return pixel_array(image) @ LUMINANCE
         (pixels,) = pixels_of([Frame(image)])
         if image.get("VOILUTSequence"):
-            pixels = apply_voi(pixels.round().astype(np.int32), image).astype(np.float32)
-    except (ValueError, AttributeError, RuntimeError) as error:
+            table = copy.deepcopy(image.VOILUTSequence[0])
+            table.LUTDescriptor = [*table.LUTDescriptor[:2], 16]  # with 8, pydicom's indices wrap at 256
+            holder = Dataset()
+            holder.VOILUTSequence, holder.file_meta = [table], image.file_meta
+            pixels = apply_voi(pixels.round().astype(np.int32), holder).astype(np.float32)
+    except (ValueError, AttributeError, RuntimeError, struct.error) as error:
         raise damaged(image.filename) from error
     is_inverse = image.PhotometricInterpretation == "MONOCHROME1" or image.get("PresentationLUTShape") == "INVERSE"
     return pixels.max() - pixels if is_inverse else pixels
@@ -47,12 +55,23 @@ def positive(image: Dataset, count: int, *keywords: str) -> np.ndarray | None:
     return None
 
 
+def gantry_view(image: Dataset) -> str | None:
+    """What an RT Image shows, by its gantry angle."""
+    if image.Modality != "RTIMAGE" or image.get("GantryAngle") is None:
+        return None
+    position = image.get("PatientPosition") or "HFS"
+    quarters = (Frame(image).numbers("GantryAngle", 1)[0] + 180 * (position == "HFP")) / 90
+    if position not in ("HFS", "HFP") or abs(quarters - round(quarters)) * 90 > MAX_OFF_AXIS_DEGREES:
+        raise Refusal("An RT Image is oblique, or not of a patient head first. Give a frontal and a lateral view.")
+    return ("AP", "right lateral", "PA", "lateral")[round(quarters) % 4]
+
+
 def stated_view(image: Dataset) -> str | None:
     codes = [str(item.get("CodeMeaning")) for item in image.get("ViewCodeSequence") or []]
     texts = [str(image.get("ViewPosition") or ""), *codes, str(image.get("RTImageLabel") or "")]
     if texts[0] in ("RLD", "LLD", "RLO", "LLO"):
         raise Refusal(f"A radiograph's ViewPosition is {texts[0]}. One frontal and one lateral view are needed.")
-    return next(filter(None, map(view_named, texts)), None)
+    return gantry_view(image) or next(filter(None, map(view_named, texts)), None)
 
 
 def read_film(image: Dataset) -> Film:
@@ -61,6 +80,8 @@ def read_film(image: Dataset) -> Film:
     spacing = spacing_mm if spacing_mm is not None else positive(image, 2, "PixelAspectRatio")
     grey, side = square_pixels(pixels, (1, 1) if spacing is None else tuple(spacing))
     right, down = (str(letters)[:1] for letters in [*np.atleast_1d(image.get("PatientOrientation") or []), "", ""][:2])
+    if not right and gantry_view(image) == "PA":  # an RT Image is as seen from the source
+        right = "R"
     if right in ("F", "H"):
         grey, right, down = grey.T, down, right
     grey = grey.flip([axis for axis, is_turned in enumerate((right == "R", down == "H")) if is_turned])

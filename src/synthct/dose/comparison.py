@@ -26,7 +26,7 @@ CTS = ("real", "synthetic", "water")
 CRITERIA = ((2, 2), (1, 1))
 CUTOFF_PERCENT = 10
 SPHERE = "Sphere"
-MIN_TARGET_IN_BODY = 0.5
+MIN_TARGET_IN_BODY, MIN_TARGET_COVERED = 0.5, 0.9
 DOSE_LEVELS = {"mean": None, "d95": 0.05, "d99": 0.01, "d2": 0.98}
 
 
@@ -60,6 +60,7 @@ class Comparison:
     structures: dict[str, Tensor]
     target: str
     left_out_percent: float
+    missing_percent: float
 
     def scores(self, ct: str) -> dict[str, float]:
         real, other = self.doses["real"], self.doses[ct]
@@ -112,6 +113,9 @@ def compare(
     if not structures:
         centre_mm = beams[0].isocentre_mm if beams else central_point_mm(body, grid)
         structures = {SPHERE: sphere(grid, centre_mm) & body, "Body": body}
+    if covered[structures[target]].float().mean() < MIN_TARGET_COVERED:
+        raise Refusal("Part of the target lies outside the synthetic CT. Give a target that both CTs cover.")
+    structures = {name: mask & covered for name, mask in structures.items() if name == target or (mask & covered).any()}
     for name, inside in (("real", body), ("synthetic", synthetic_body)):
         if not inside[structures[target]].float().mean() > MIN_TARGET_IN_BODY:
             raise Refusal(f"The target lies outside the {name} CT's body. Register the two CTs and the structures.")
@@ -122,7 +126,7 @@ def compare(
     if not unit > 1e-4 * doses[0][body].max():
         raise Refusal("The beams miss the target. Check that the plan and the target belong together.")
     percent = {name: dose.clamp_min_(0) / unit for name, dose in zip(CTS, doses, strict=True)}
-    irradiated_slices = (body & (percent["real"] >= CUTOFF_PERCENT)).any(0).any(0)
-    missing = (~covered)[whole_body & irradiated_slices].float().mean().item()
-    structures = {name: mask & covered for name, mask in structures.items() if (mask & covered).any()}
-    return Comparison(grid, real_hu, body, percent, structures, target, round(100 * missing, 2))
+    irradiated = body & (percent["real"] >= CUTOFF_PERCENT)
+    shares = (~covered)[whole_body & irradiated.any(0).any(0)], (~synthetic_body)[irradiated]
+    left_out, missing = (round(100 * share.float().mean().item(), 2) for share in shares)
+    return Comparison(grid, real_hu, body, percent, structures, target, left_out, missing)

@@ -91,7 +91,10 @@ def static_beams(beam: Dataset, monitor_units: float, position: str) -> Iterator
     boundaries_mm = torch.tensor(list(map(float, banks[0].LeafPositionBoundaries))) if banks else None
     fluences: dict[tuple[Any, ...], Tensor] = defaultdict(lambda: torch.zeros(FIELD_MM, FIELD_MM))
     for (before, after), share in zip(pairwise(states), np.diff(weights) / weights[-1], strict=True):
-        if abs((after["GantryAngle"] - before["GantryAngle"] + 180) % 360 - 180) > 2 * ARC_STEP_DEGREES:
+        sense = {"CW": 1, "CC": -1}.get(before.get("GantryRotationDirection", ""), 0)
+        turn = after["GantryAngle"] - before["GantryAngle"]
+        swept = sense * turn % 360 or 360 * (len(states) == 2) if sense else abs((turn + 180) % 360 - 180)
+        if share > 0 and swept > 2 * ARC_STEP_DEGREES:
             raise Refusal(f"Beam {beam.BeamNumber} is an arc with too few control points to model. Give a finer plan.")
         if share > 0:
             angles = (midway_degrees(before[key], after[key]) for key in ("GantryAngle", "BeamLimitingDeviceAngle"))

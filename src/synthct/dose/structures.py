@@ -16,23 +16,38 @@ from synthct.volumes.resample import resample
 
 SPHERE_RADIUS_MM = 20.0
 FLAT_MM = 0.1
+# Planes further apart than this belong to separate parts.
+MAX_SLICE_MM = 10.1
 TARGET_KINDS = ("PTV", "CTV", "GTV")
 
 
 def filled_contours(contours_mm: list[np.ndarray], grid: Grid, slice_mm: float) -> Tensor:
-    """Each slice takes the nearest drawn plane within half of `slice_mm`. A contour inside another is a hole."""
+    """Each slice takes the nearest drawn plane within half a step. A contour inside another is a hole.
+
+    `slice_mm` is the step of a plane that has no neighbour.
+    """
     planes: dict[float, np.ndarray] = defaultdict(lambda: np.zeros(grid.shape[:2], bool))
     for points_mm in contours_mm:
         if np.ptp(points_mm[:, 2]) > FLAT_MM:
             raise Refusal("A structure's contours are not axial. Export them on the axial CT.")
         indices = (points_mm - grid.affine[:3, 3]) / grid.spacing_mm
         planes[round(points_mm[0, 2], 1)][polygon(indices[:, 0], indices[:, 1], grid.shape[:2])] ^= True
-    heights_mm, mask = np.array(list(planes)), np.zeros(grid.shape, bool)
+    heights_mm, mask = np.array(sorted(planes)), np.zeros(grid.shape, bool)
+    steps_mm = np.pad(np.diff(heights_mm) * (np.diff(heights_mm) <= MAX_SLICE_MM), 1)
+    steps_mm = np.maximum(steps_mm[:-1], steps_mm[1:])
     for index in range(grid.shape[2]):
         apart_mm = np.abs(heights_mm - grid.affine[2, 3] - index * grid.spacing_mm[2])
-        if apart_mm.min() <= slice_mm / 2 + FLAT_MM:
+        if apart_mm.min() <= (steps_mm[apart_mm.argmin()] or slice_mm) / 2 + FLAT_MM:
             mask[:, :, index] = planes[heights_mm[apart_mm.argmin()]]
     return torch.from_numpy(mask)
+
+
+def points_of(contour: Dataset) -> np.ndarray:
+    """Over 64 kB, explicit VR cannot hold decimal strings, and pydicom leaves them as bytes."""
+    values = contour.ContourData
+    return np.array(values.decode().strip("\0").split("\\") if isinstance(values, bytes) else values, float).reshape(
+        -1, 3
+    )
 
 
 def read_structures(structure_set: Dataset, grid: Grid) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -44,7 +59,7 @@ def read_structures(structure_set: Dataset, grid: Grid) -> tuple[dict[str, Tenso
         names = {n: name if list(names.values()).count(name) == 1 else f"{name} ({n})" for n, name in names.items()}
         drawn = {
             names[roi.ReferencedROINumber]: [
-                swap_lps_and_ras(np.reshape(contour.ContourData, (-1, 3)).T).T
+                swap_lps_and_ras(points_of(contour).T).T
                 for contour in roi.get("ContourSequence") or []
                 if contour.ContourGeometricType.startswith("CLOSED")
             ]
@@ -56,7 +71,7 @@ def read_structures(structure_set: Dataset, grid: Grid) -> tuple[dict[str, Tenso
         raise Refusal("The structure set is incomplete or damaged. Export it again.") from error
     steps_mm = [np.diff(np.unique([c[0, 2].round(1) for c in contours])) for contours in drawn.values() if contours]
     everywhere_mm = np.concatenate([[], *steps_mm])
-    slice_mm = float(np.median(everywhere_mm)) if len(everywhere_mm) else grid.spacing_mm[2]
+    slice_mm = min(float(np.median(everywhere_mm)), MAX_SLICE_MM) if len(everywhere_mm) else grid.spacing_mm[2]
     masks = {name: filled_contours(contours, grid, slice_mm) for name, contours in drawn.items() if contours}
     return {name: mask for name, mask in masks.items() if mask.any()}, kinds
 

@@ -107,6 +107,8 @@ def evaluate(
     """
     if (bundle is None) == (predictions is None):
         raise Refusal("Give either a bundle or a folder of predictions to score.")
+    if density_table and not dose:
+        raise Refusal("A density table is only for --dose. Add that, or leave the table out.")
     model = Bundle(bundle, device=device, settings=settings).load() if bundle else None
     cases = held_out_cases(model, Path(dataset_dir)) if held_out else find_cases(dataset_dir, "val")
     from_mr = input_modality(model.metadata) == MR if model else any(find_volume(case, "mr") for case in cases)

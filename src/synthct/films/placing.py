@@ -62,7 +62,9 @@ def frontal_first(films: Sequence[Film], sightings: Sequence[Sighting]) -> list[
     """By what is stated, else by the pixels."""
     stated = [film.view and ("lateral" if "lateral" in film.view else "frontal") for film in films]
     if stated[0] and stated[0] == stated[1]:
-        raise Refusal(f"One frontal and one lateral radiograph are needed, but the input has 2 {stated[0]}.")
+        raise Refusal(
+            f"One frontal and one lateral radiograph are needed, but the input has 2 {stated[0]}. See --views."
+        )
     if any(stated):
         return [0, 1] if stated[0] == "frontal" or stated[1] == "lateral" else [1, 0]
     leaning = [seen.frontal - seen.lateral for seen in sightings]

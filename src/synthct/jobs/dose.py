@@ -111,6 +111,7 @@ def compare_dose(
             "target": target,
             "beams": f"The plan's, as {len(beams)} static fields" if beams else "Five of 6 MV, shaped to the target",
             "left_out_percent": comparison.left_out_percent,
+            "missing_from_synthetic_percent": comparison.missing_percent,
             "density_table": table.tolist(),
             "structures": comparison.by_structure(),
         }

@@ -13,11 +13,15 @@ from synthct.atomic import staged
 from synthct.checking.verdict import Verdict, unsuitable
 from synthct.dicom.selection import SeriesRules
 from synthct.errors import Refusal
-from synthct.jobs.exam import Exam, read_exam
+from synthct.jobs.exam import RADIOGRAPHS, Exam, read_exam
 from synthct.jobs.models import Models
 from synthct.jobs.outputs import OUTPUTS, Result
 from synthct.jobs.status import Status
 from synthct.site_settings import Site, read_site
+
+TYPICAL_DENSITIES = (
+    "The grey levels are not thickness, so densities are typical ones, and errors exceed the stated uncertainty."
+)
 
 
 @dataclass
@@ -54,6 +58,8 @@ class Job:
         with self.status.stage("read"):
             rules = SeriesRules(**self.site["series"], wanted_description=self.models.wanted_description)
             self.exam = read_exam(self.inputs, self.models.modalities, self.series, rules, self.views)
+            if self.views and self.exam.modality != RADIOGRAPHS:
+                raise Refusal("--views is only for radiographs. Leave it out.")
             self.candidates = self.models.taking(self.exam.modality)
             self._use(self.candidates[0])
         return self.exam
@@ -101,7 +107,8 @@ class Job:
         if self.uncertainty is not None:
             self.status.record["uncertainty"] = self.uncertainty.meta["summary"]
         if review := prepared.get("review"):
-            self.status.record.update(notes=review.notes, scale_is_assumed=review.scale_is_assumed)
+            notes = review.notes + [TYPICAL_DENSITIES] * (self.status.record.get("densities_are_measured") is False)
+            self.status.record.update(notes=notes, scale_is_assumed=review.scale_is_assumed)
         return ct
 
     def write(self, ct: MetaTensor) -> None:

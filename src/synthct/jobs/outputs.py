@@ -68,7 +68,9 @@ class Result:
             write_volume(self.ct, paths[NIFTI_RESULT], description=title)
         if self.uncertainty is not None:
             fine = enlarged(self.uncertainty, grid, 0)
-            write_volume(fine, paths[UNCERTAINTY], np.int16, f"{warning}Half-width of the 90% interval, HU")
+            is_lower_bound = made.failed_check or record.get("densities_are_measured") is False
+            meaning = f"{'LOWER BOUND of the half' if is_lower_bound else 'Half'}-width of the 90% interval, HU"
+            write_volume(fine, paths[UNCERTAINTY], np.int16, meaning)
             if PARAMETRIC_MAP in paths:
                 write_parametric_map(fine, paths[DICOM_RESULT], paths[PARAMETRIC_MAP], uid_root)
 

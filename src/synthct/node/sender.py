@@ -1,5 +1,6 @@
 """C-STORE out."""
 
+import logging
 import ssl
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from pynetdicom.status import code_to_category
 from synthct.errors import Refusal
 from synthct.site_settings import Site
 
+LOG = logging.getLogger(__name__)
 CONNECT_SECONDS = 10
 
 
@@ -51,7 +53,13 @@ class Sender:
             for path in sorted(folder.iterdir()):
                 if not association.is_established:
                     raise ConnectionError("the destination is down or turns us away")
-                code = association.send_c_store(dcmread(path)).get("Status")
+                image = dcmread(path)
+                if image.SOPClassUID not in {context.abstract_syntax for context in association.accepted_contexts}:
+                    if image.SOPClassUID == CTImageStorage:
+                        raise ConnectionError("the destination takes no CT images")
+                    LOG.warning("The destination takes no %s, so that is dropped", image.SOPClassUID.name)
+                    continue
+                code = association.send_c_store(image).get("Status")
                 if code is None or code_to_category(code) not in ("Success", "Warning"):
                     raise ConnectionError(
                         "the destination gave no answer" if code is None else f"it answered 0x{code:04X}"

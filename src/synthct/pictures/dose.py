@@ -66,6 +66,7 @@ def dose_page(comparison: Comparison, result: dict[str, Any]) -> str:
             "Body in the irradiated slices that is left out, being outside the synthetic CT",
             f"{result['left_out_percent']}%",
         ],
+        ["Irradiated body where the synthetic CT has air", f"{result['missing_from_synthetic_percent']}%"],
     ]
     rows = [
         [name, row["volume_ml"], *(f"{row['real'][k]:.1f} ({row['difference'][k]:+.2f})" for k in row["real"])]

@@ -86,11 +86,18 @@ class PrepareRadiographs(Transform):
         views, values, seen = self._rebin(pair)
         is_calibrated = all(map(can_be_thickness, pair))
         if not are_films and (self.locator or not is_calibrated):
-            offset_mm = self._look_at(values, seen, review)
-            if np.abs(offset_mm).max() > MAX_LUNG_OFFSET_MM and not review.problems:
-                pair, review = [radiograph.about(offset_mm) for radiograph in pair], Review()
+            review, offset_mm, faces_back = self._look_at(values, seen)
+            if faces_back:
+                pair[1] = pair[1]._replace(water_mm=pair[1].water_mm.flip(0))
                 views, values, seen = self._rebin(pair)
-                self._look_at(values, seen, review)
+                review, offset_mm, _ = self._look_at(values, seen)
+            if np.abs(offset_mm).max() > MAX_LUNG_OFFSET_MM and not review.problems:
+                pair = [radiograph.about(offset_mm) for radiograph in pair]
+                views, values, seen = self._rebin(pair)
+                review, _, _ = self._look_at(values, seen)
+            review.notes += [
+                "The lateral view faced the other way than its tags say, and was turned round."
+            ] * faces_back
         image = network_input(values, seen).transpose(0, 1).flatten(0, 1)
         is_calibrated &= bool(values.min() >= 0)  # not if it had to be inverted
         image = image if is_calibrated else levelled(image)
@@ -105,9 +112,12 @@ class PrepareRadiographs(Transform):
             )
         return self.locator
 
-    def _look_at(self, values: Tensor, seen: Tensor, review: Review) -> np.ndarray:
-        """Put `values` right where they are inverted or mirrored, and give the lungs' offset from the isocentre."""
-        locator, centres_mm = self._needed_locator(), []
+    def _look_at(self, values: Tensor, seen: Tensor) -> tuple[Review, np.ndarray, bool]:
+        """What the locator finds, the lungs' offset from the isocentre, and whether the lateral is mirrored.
+
+        A view with bone dark is inverted in place.
+        """
+        locator, review, centres_mm = self._needed_locator(), Review(), []
         for view, flips in enumerate(DISPLAY_FLIPS):
             if not (box := bounding_box(seen[view])):
                 raise Refusal("A radiograph lies far from the isocentre. Check its RTImagePosition.")
@@ -116,10 +126,8 @@ class PrepareRadiographs(Transform):
             values[view][box] = grey.flip(flips)
             middle = np.array([(side.start + side.stop - self.pixels) / 2 for side in box])
             centres_mm.append((middle + found.centre * [-1 if axis in flips else 1 for axis in (0, 1)]) * self.pixel_mm)
-            if view and found.chances[FACES_LEFT] > SURE_ABOVE:
-                values[view][box], centres_mm[1][0] = values[view][box].flip(0), -centres_mm[1][0]
-                review.notes.append("The lateral view faced the other way than its tags say, and was turned round.")
-        return np.array([centres_mm[0][0], centres_mm[1][0], (centres_mm[0][1] + centres_mm[1][1]) / 2])
+        (x_mm, z_mm), (y_mm, other_z_mm) = centres_mm
+        return review, np.array([x_mm, y_mm, (z_mm + other_z_mm) / 2]), bool(found.chances[FACES_LEFT] > SURE_ABOVE)
 
     def _rebin(self, pair: list[Radiograph]) -> tuple[list[View], Tensor, Tensor]:
         """The virtual detectors, and what each shows and where, (2, columns, rows)."""

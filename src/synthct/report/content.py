@@ -64,15 +64,14 @@ class Report:
         found = [Finding("Set-up", "note", note) for note in self.record.get("notes", [])]
         if (r := self.record.get("projection_correlation")) is None:
             return found
-        if not self.record["densities_are_measured"]:
-            detail = "The grey levels are not thickness, so densities are typical ones, not this patient's."
-            found.append(Finding("Densities", "note", f"{detail} The true error exceeds the uncertainty shown."))
         detail = f"The CT's projections and the input correlate by {r:.2f}. Many CTs share two projections."
         return [*found, Finding("Projections", "passed" if r > GOOD_CORRELATION else "note", detail)]
 
     def _uncertainty(self) -> Finding:
         if self.uncertainty is None:
             return Finding("Uncertainty", "note", "This bundle is not calibrated. Run synthct calibrate.")
+        if self.record.get("densities_are_measured") is False:
+            return Finding("Uncertainty", "note", "It is calibrated on DRRs. Here it is only a lower bound.")
         median_hu = self.record["uncertainty"]["median_hu"]
         return Finding(
             "Uncertainty", "note", f"The 90% interval is within ±{median_hu:.0f} HU in half of the unmarked body."

@@ -8,11 +8,14 @@ from torch import nn
 
 from synthct.bundle import Bundle, Part, save_weights
 from synthct.catalogue import METADATA, copy_bundle, write_json
+from synthct.errors import Refusal
 from synthct.training.export import BundleExport
 from synthct.training.trainer import BundleTrainer
 
 
 def starting_part(bundle: Bundle, key: str, from_scratch: bool, seed: int) -> nn.Module:
+    if key not in bundle.config:
+        raise Refusal(f"The bundle {bundle.name} has no {key}. Start from xray_to_ct_chest.")
     torch.manual_seed(seed % 2**63)
     part: Part = bundle.component(key)
     return part.network if from_scratch else part.trained.requires_grad_()

@@ -67,10 +67,13 @@ def resample(volume: MetaTensor, target: Grid, outside: float) -> MetaTensor:
 def enlarged(volume: MetaTensor, target: Grid, outside: float) -> MetaTensor:
     """`resample` onto a finer grid. Only the coarse one is turned, which is several times faster."""
     coarse = np.minimum(shape_at_spacing(target, [Grid.of(volume).spacing_mm.min()] * 3), target.shape)
-    same_box = Grid.of(volume).resized(target.shape).matches(target)
-    return resize(
-        volume if same_box else resample(volume, target.resized(tuple(coarse.tolist())), outside), target.shape
-    )
+    grid = Grid.of(volume)
+    if not grid.resized(target.shape).matches(target):
+        # A margin, so that `outside` is not blended into the outermost voxels.
+        wider = grid.cropped([slice(-2, size + 2) for size in grid.shape])
+        padded = wider.holding(F.pad(volume.as_tensor(), [2] * 6, "replicate")[0])
+        volume = resample(padded, target.resized(tuple(coarse.tolist())), outside)
+    return resize(volume, target.shape)
 
 
 def sample_points(voxels: Tensor, points: Tensor, padding: str = "border") -> Tensor:
