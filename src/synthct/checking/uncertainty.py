@@ -21,6 +21,7 @@ FITTED = Path("models/uncertainty.pt")
 COVERAGE = 0.9
 # The whole scale: what a region gets that the bundle has never seen.
 UNRELIABLE_HU = 4000.0
+WIDEST_HU = 1500.0
 SAMPLES_A_CASE, MAX_SAMPLES, STEPS, BATCH = 20_000, 2_000_000, 1500, 2048
 FEATURES, HIDDEN, CHUNK = 6, 16, 32_768
 UNIT_HU, FLOOR_HU = 30.0, 2.0
@@ -81,7 +82,7 @@ class Uncertainty:
             return None
         cells = coarsened(ct, [self.cell_mm] * 3)
         logarithms = torch.cat([self.model(chunk.T) for chunk in describe(cells).flatten(1).split(CHUNK, 1)])
-        width_hu = logarithms.exp_().mul_(UNIT_HU).sub_(FLOOR_HU).clamp_(1, UNRELIABLE_HU / 2).view(cells.shape[1:])
+        width_hu = logarithms.exp_().mul_(UNIT_HU).sub_(FLOOR_HU).clamp_(1, WIDEST_HU).view(cells.shape[1:])
         if unseen:
             width_hu.masked_fill_(unseen(cells), UNRELIABLE_HU)
         in_body = width_hu[::2, ::2, ::2][voxels_of(cells)[::2, ::2, ::2] > BODY_ABOVE_HU]

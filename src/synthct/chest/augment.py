@@ -12,6 +12,7 @@ from synthct.chest.anatomy import VOXEL_MM
 from synthct.chest.drr import SetUp
 from synthct.chest.new_patients import DEFORMED, RandomChest
 from synthct.films.look import like_a_film, moved
+from synthct.networks.perx2ct import marked_as_films
 from synthct.projection.geometry import LEFT_LATERAL_DEGREES, PA_DEGREES
 from synthct.projection.preprocess import WATER_UNIT_MM, PrepareRadiographs, levelled, network_input
 from synthct.projection.render import render
@@ -61,7 +62,7 @@ def as_films(image: Tensor) -> Tensor:
         grey, seen = torch.zeros_like(thickness), torch.zeros_like(seen, dtype=torch.bool)
         grey[shown], seen[shown] = like_a_film(moved(water_mm) if view and chance(0.35) else water_mm), True
         views.append(network_input(grey, seen))
-    return levelled(torch.cat(views))
+    return marked_as_films(levelled(torch.cat(views)))
 
 
 @dataclass

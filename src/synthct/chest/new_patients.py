@@ -71,7 +71,7 @@ def with_other_tissue(density: Tensor) -> Tensor:
 def with_more_fat(density: Tensor, from_skin_mm: Tensor) -> Tensor:
     """Add a layer of fat of varying depth, thickest where the field happens to draw breasts or a belly."""
     field = symmetric(smooth_field(1, KNOTS, 7), 0.2)[None]
-    depth_mm = F.interpolate((0.55 * field).exp() * uniform(1, 14), density.shape, mode="trilinear")[0, 0]
+    depth_mm = F.interpolate((0.55 * field).exp() * uniform(1, 12), density.shape, mode="trilinear")[0, 0]
     share = depth_mm.clamp_max_(45).sub_(from_skin_mm).div_(VOXEL_MM).add_(1).clamp_(0, 1)
     return torch.maximum(density, share.mul_(from_skin_mm > -2 * VOXEL_MM).mul_(FAT))
 
@@ -88,7 +88,7 @@ class RandomChest:
     """
 
     asymmetry: float = 0.4
-    fat_share: float = 0.6
+    fat_share: float = 0.45
     organ_warp_mm: float = 8.0
     mirror_share: float = 0.3
     extend_share: float = 0.0

@@ -40,7 +40,7 @@ def processed(image: Tensor) -> Tensor:
 def windowed(image: Tensor, body: Tensor) -> Tensor:
     """In [0, 1], through a random curve that may burn out the skin or whiten the abdomen."""
     inside = image[body][::7] if body.any() else image.flatten()
-    low = inside.quantile(uniform(0, 0.14)) if chance(0.5) else image.min()
+    low = inside.quantile(uniform(0, 0.1)) if chance(0.2) else image.min()
     high = inside.quantile(uniform(0.85, 1)) if chance(0.3) else image.max()
     image = ((image - low) / (high - low + 1e-6)).clamp(0, 1) ** log_uniform(0.55, 1.9)
     if chance(0.6):
@@ -76,8 +76,8 @@ def like_a_film(water_mm: Tensor) -> Tensor:
     image = with_scatter(water_mm.clamp_min(0)) if chance(0.7) else water_mm
     image = image + smooth_field(1, image.shape, 3)[0] * uniform(0, 12) * chance(0.5)
     image = windowed(processed(image) if chance(0.8) else image, water_mm > 20)
-    if chance(0.7):  # vendors keep the air black
-        image = image * (water_mm / uniform(10, 60)).clamp(0, 1)
+    if chance(0.45):  # vendors keep the air black
+        image = image * (water_mm / uniform(5, 40)).clamp(0, 1)
     if chance(0.25):
         image = blurred(image, uniform(0.4, 1))
     return with_marks(image + torch.randn_like(image) * log_uniform(0.0005, 0.015))

@@ -24,14 +24,20 @@ def positional_encoding(points_mm: Tensor, octaves: int) -> Tensor:
     return torch.cat([unit, angles.sin(), angles.cos()], dim=-1)
 
 
+def marked_as_films(radiographs: Tensor) -> Tensor:
+    """A coverage of 2 tells the network that the thickness is only a typical one."""
+    return radiographs * radiographs.new_tensor([1, 2, 1, 2]).view(4, 1, 1)
+
+
 def with_local_contrast(images: Tensor) -> Tensor:
     """From (batch, view, 2, H, W) of thickness and coverage, three channels a view.
 
     Ribs and vessels are a hundredth of the thickness, too faint to learn from quickly or to survive bfloat16.
     """
-    thickness, seen = images.unbind(2)
+    thickness, coverage = images.unbind(2)
+    seen = coverage.clamp_max(1)
     local = F.avg_pool2d(thickness, 7, 1, 3) / F.avg_pool2d(seen, 7, 1, 3).clamp_min(0.01)
-    return torch.stack([thickness - 1.5 * seen, (10 * (thickness - local) * seen).asinh(), 1 - seen], dim=2)
+    return torch.stack([thickness - 1.5 * seen, (10 * (thickness - local) * seen).asinh(), 1 - coverage], dim=2)
 
 
 class ResidualBlock(nn.Module):

@@ -13,7 +13,7 @@ from torch import Tensor
 from synthct.errors import Refusal
 from synthct.films.real2sim import translated
 from synthct.hounsfield import AIR_HU
-from synthct.networks.perx2ct import PerX2CT
+from synthct.networks.perx2ct import PerX2CT, marked_as_films
 from synthct.precision import Precision, Quality, batch_pixels, check_quality, choose_dtype, tuned_copy
 from synthct.progress import share_done
 from synthct.projection.consistency import ProjectionMatch, correlation
@@ -67,9 +67,9 @@ class ProjectionInferer(Inferer):
         is_calibrated = geometry.get("is_calibrated", True)
         working = Grid.centred([self.working_size] * 3, [self.voxel_mm] * 3)
         wanted = self._wanted_grid(isocentre_mm)
-        shown = (
-            translated(inputs, self.translator) if self.translator and self.real2sim and not is_calibrated else inputs
-        )
+        shown = inputs
+        if not is_calibrated:
+            shown = marked_as_films(translated(inputs, self.translator) if self.translator and self.real2sim else inputs)
         network = tuned_copy(network, choose_dtype(self.precision, inputs.device))
         planes_of = self._decoder(shown, network, views)
 
