@@ -12,7 +12,7 @@ from pynetdicom.sop_class import Verification
 
 from helpers import free_port, make_series
 from synthct import Refusal
-from synthct.jobs import job
+from synthct.jobs import outputs
 from synthct.jobs.models import Models
 from synthct.node.service import Node
 from synthct.node.spool import Spool
@@ -108,14 +108,14 @@ def test_a_broken_transfer_is_completed_or_refused_never_converted(tmp_path, ech
 
 
 def test_a_full_disk_only_delays_a_study(tmp_path, echo, site, monkeypatch):
-    accidents, write = [OSError(errno.ENOSPC, "full")] * 4, job.write_ct_series
+    accidents, write = [OSError(errno.ENOSPC, "full")] * 4, outputs.write_ct_series
 
     def write_or_fail(*arguments):
         if accidents:
             raise accidents.pop()
-        write(*arguments)
+        return write(*arguments)
 
-    monkeypatch.setattr(job, "write_ct_series", write_or_fail)
+    monkeypatch.setattr(outputs, "write_ct_series", write_or_fail)
     with destination(site) as received, serving(tmp_path, echo, site):
         send(site, make_series(shape=(9, 60, 46)))
         until(lambda: len(received) == 9)

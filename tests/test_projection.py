@@ -16,11 +16,13 @@ from helpers import cli, dicom_errors, itk_series, status_of
 from synthct import Bundle, read_volume, write_volume
 from synthct.chest.anatomy import find_chest
 from synthct.chest.drr import SetUp, render_pair
-from synthct.dicom.rt_image import read_radiograph, write_radiographs
+from synthct.dicom.radiograph import read_radiographs
+from synthct.dicom.rt_image import write_radiographs
 from synthct.phantoms.chest import chest_ct
 from synthct.phantoms.shapes import phantom_patient
 from synthct.projection.consistency import ProjectionMatch
 from synthct.projection.geometry import View
+from synthct.projection.preprocess import PrepareRadiographs
 from synthct.projection.render import render, to_density
 from synthct.volumes.grid import Grid, voxels_of
 
@@ -74,7 +76,7 @@ def test_a_bead_falls_where_similar_triangles_and_the_network_put_it(tmp_path_fa
         assert found == pytest.approx(99.5 + np.array([-up, across]) * (source_mm + 250) / depth / 2.5, abs=0.15)
 
     bundle = chest_bundle()
-    prepared = bundle.preprocess([read_radiograph(pydicom.dcmread(path)) for path in folder.iterdir()])
+    prepared = PrepareRadiographs(160, 2.5)({"image": read_radiographs([pydicom.dcmread(p) for p in folder.iterdir()])})
     places = torch.stack(torch.meshgrid(torch.arange(160.0), torch.arange(160.0), indexing="ij"))
     for image, view in zip(prepared["image"][::2], prepared["geometry"]["views"], strict=True):
         point_mm = torch.tensor(centre_mm).float().view(1, 1, 1, 1, 3)

@@ -81,8 +81,13 @@ class Uncertainty:
         if self.model is None:
             return None
         cells = coarsened(ct, [self.cell_mm] * 3)
-        logarithms = torch.cat([self.model(chunk.T) for chunk in describe(cells).flatten(1).split(CHUNK, 1)])
+        features = describe(cells)
+        logarithms = torch.cat([self.model(chunk.T) for chunk in features.flatten(1).split(CHUNK, 1)])
         width_hu = logarithms.exp_().mul_(UNIT_HU).sub_(FLOOR_HU).clamp_(1, WIDEST_HU).view(cells.shape[1:])
+        # A tight calibration mask holds no open air, so the model cannot know it.
+        width_hu.masked_fill_(
+            (features[-1] < 1e-3) & (voxels_of(cells) < BODY_ABOVE_HU) & (width_hu > UNIT_HU), UNIT_HU
+        )
         if unseen:
             width_hu.masked_fill_(unseen(cells), UNRELIABLE_HU)
         in_body = width_hu[::2, ::2, ::2][voxels_of(cells)[::2, ::2, ::2] > BODY_ABOVE_HU]

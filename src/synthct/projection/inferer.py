@@ -69,7 +69,9 @@ class ProjectionInferer(Inferer):
         wanted = self._wanted_grid(isocentre_mm)
         shown = inputs
         if not is_calibrated:
-            shown = marked_as_films(translated(inputs, self.translator) if self.translator and self.real2sim else inputs)
+            shown = marked_as_films(
+                translated(inputs, self.translator) if self.translator and self.real2sim else inputs
+            )
         network = tuned_copy(network, choose_dtype(self.precision, inputs.device))
         planes_of = self._decoder(shown, network, views)
 

@@ -13,7 +13,7 @@ GENERAL_LIMIT = "A scan that passes every check can still give a wrong CT. Commi
 
 
 class Finding(NamedTuple):
-    """`outcome` is passed, note, or FAILED."""
+    """`outcome` is passed, note, POOR or FAILED."""
 
     check: str
     outcome: str
@@ -56,16 +56,14 @@ class Report:
         if (percent := self.record.get("uncertainty", {}).get("unreliable_percent", 0)) > MARKED_ABOVE_PERCENT:
             where = "outside a radiograph" if self.mr is None else "beyond what the model has seen, such as the neck"
             found.append(f"{percent:.1f}% of the body lies {where}, and is UNRELIABLE (blue in the uncertainty).")
-        return [Finding("Coverage", "note", text) for text in found] or [
-            Finding("Coverage", "passed", "Nothing is marked.")
-        ]
+        return [Finding("Coverage", "note", text) for text in found]
 
     def _radiographs(self) -> list[Finding]:
-        found = [Finding("Set-up", "note", note) for note in self.record.get("notes", [])]
+        found = [Finding("Radiographs", "note", note) for note in self.record.get("notes", [])]
         if (r := self.record.get("projection_correlation")) is None:
             return found
         detail = f"The CT's projections and the input correlate by {r:.2f}. Many CTs share two projections."
-        return [*found, Finding("Projections", "passed" if r > GOOD_CORRELATION else "note", detail)]
+        return [*found, Finding("Projections", "passed" if r > GOOD_CORRELATION else "POOR", detail)]
 
     def _uncertainty(self) -> Finding:
         if self.uncertainty is None:

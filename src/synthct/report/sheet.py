@@ -1,6 +1,7 @@
 """The report on one page, as a PDF."""
 
 import textwrap
+import unicodedata
 from io import BytesIO
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -9,6 +10,11 @@ from synthct.report.content import Report
 
 A4_PIXELS, DPI, MARGIN = (1240, 1754), 150, 70
 LINE_PIXELS, LABEL_PIXELS, LINE_CHARACTERS, MAX_LINES = 21, 190, 112, 3
+
+
+def without_accents(text: str) -> str:
+    """Pillow's own font has none."""
+    return "".join(letter for letter in unicodedata.normalize("NFKD", text) if not unicodedata.combining(letter))
 
 
 def report_pdf(report: Report, title: str) -> bytes:
@@ -21,7 +27,7 @@ def report_pdf(report: Report, title: str) -> bytes:
         for label, text in section:
             colour = "red" if "FAILED" in label else "black"
             draw.text((MARGIN, y), label, colour, font)
-            for line in textwrap.wrap(text, LINE_CHARACTERS, max_lines=MAX_LINES) or [""]:
+            for line in textwrap.wrap(without_accents(text), LINE_CHARACTERS, max_lines=MAX_LINES) or [""]:
                 draw.text((MARGIN + LABEL_PIXELS, y), line, colour, font)
                 y += LINE_PIXELS
         y += LINE_PIXELS // 2
