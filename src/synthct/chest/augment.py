@@ -60,7 +60,7 @@ def as_films(image: Tensor) -> Tensor:
         shown = tuple(slice(*ends) for ends in box)
         water_mm = thickness[shown] * WATER_UNIT_MM
         grey, seen = torch.zeros_like(thickness), torch.zeros_like(seen, dtype=torch.bool)
-        grey[shown], seen[shown] = like_a_film(moved(water_mm) if view and chance(0.35) else water_mm), True
+        grey[shown], seen[shown] = like_a_film(moved(water_mm) if view and chance(0.2) else water_mm), True
         views.append(network_input(grey, seen))
     return marked_as_films(levelled(torch.cat(views)))
 

@@ -74,6 +74,8 @@ def moved(image: Tensor) -> Tensor:
 def like_a_film(water_mm: Tensor) -> Tensor:
     """Grey levels in [0, 1] from a DRR with pixels of about 2.5 mm."""
     image = with_scatter(water_mm.clamp_min(0)) if chance(0.7) else water_mm
+    if chance(0.4):  # vendors lift the thin parts, so that the skin shows
+        image = image + uniform(10, 110) * (water_mm.clamp_min(0) / log_uniform(15, 120)).tanh()
     image = image + smooth_field(1, image.shape, 3)[0] * uniform(0, 12) * chance(0.5)
     image = windowed(processed(image) if chance(0.8) else image, water_mm > 20)
     if chance(0.45):  # vendors keep the air black
