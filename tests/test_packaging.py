@@ -83,5 +83,5 @@ def test_the_wheel_holds_every_file_under_one_package_and_does_both_jobs(tmp_pat
     code += "main.main(['dose', '--ct', 'a', '--sct', 'b', '-o', 'c']))"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     ran = subprocess.run([sys.executable, "-c", code], env=environment, cwd=tmp_path, capture_output=True, text=True)
-    assert ran.stdout.endswith(f"{tmp_path}/site/synthct/cli/main.py 0 2\n") and "synthct[dose]" in ran.stderr
+    assert ran.stdout.endswith(f"{tmp_path}/site/synthct/cli/main.py 0 2\n") and "the extra `dose`" in ran.stderr
     assert len(list(tmp_path.glob("out/*/report.html"))) == 2

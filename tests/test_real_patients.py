@@ -68,6 +68,7 @@ def test_each_bundle_refuses_what_is_not_its_own(archive, shared):
 
     vendors = archive("vendor_formats")
     neither = [shifted_ct(vendors / "ct_ge_tilt_uneven"), shifted_ct(archive("limb_pair"))]
+    neither += [shifted_ct(path) for path in (archive("limb_unregistered"), *shared.glob("limb/val/*/ct.nii.gz"))]
     neither += [
         read_stack(find_stacks(find_images([path]))[0])
         for pattern in ("*fieldmap", "*xa10*", "*mosaic*")

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synthct.diffusion.planes import slice_axes
+from synthct.mr.preprocess import expand, sampled
 from synthct.networks.swin_vnet import SwinVnet
 from synthct.volumes.grid import bounding_box
 
@@ -14,6 +15,13 @@ SLICE_SIZE, SLAB_SIZE = (256, 256), (96, 96, 16)
 TISSUE_ABOVE = 0.3
 # The levels nearer the top mostly tell scanners apart, not anatomy or contrast.
 DEEP_LEVELS = {2: 2, 3: 1}
+
+
+def flat_share(mr: Tensor) -> float:
+    """The share of the bright tissue that lies within 15% of its median."""
+    values = sampled(mr)
+    tissue = expand(values[values > 0.5])
+    return ((tissue / tissue.median() - 1).abs() < 0.15).float().mean().item()
 
 
 def around(voxels: Tensor, size: tuple[int, ...], shares: tuple[float, ...]) -> Tensor:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from synthct.bundle import read_tensors
 from synthct.cases import patient_of
-from synthct.checking.features import TISSUE_ABOVE, around, describe, samples_of
+from synthct.checking.features import TISSUE_ABOVE, around, describe, flat_share, samples_of
 from synthct.checking.verdict import Verdict
 from synthct.hounsfield import BODY_ABOVE_HU
 from synthct.networks.swin_vnet import SwinVnet
@@ -55,6 +55,7 @@ class InputCheck:
         max_spacing_mm: the coarsest voxels that are accepted, from the finest axis to the coarsest.
         max_length_mm: the longest body that is accepted.
         hangs_from_vertex: whether what lies further below the top than in training is unreliable, as a neck is.
+        max_flat_share: how much of the tissue may have one brightness. In a CT nearly all has.
     """
 
     bundle_root: Path | str
@@ -62,6 +63,7 @@ class InputCheck:
     max_spacing_mm: list[float]
     max_length_mm: float = math.inf
     hangs_from_vertex: bool = False
+    max_flat_share: float = 1.0
 
     @cached_property
     def fitted(self) -> dict[str, Tensor]:
@@ -74,6 +76,8 @@ class InputCheck:
         problem = None
         if not strangeness <= 1:
             problem = f"it does not look like the training images ({strangeness:.2f} times the limit)"
+        if flat_share(voxels_of(prepared["image"])) > self.max_flat_share:
+            problem = "its tissues are all of one brightness, as in a CT"
         problem = self._spacing_problem(prepared["input_grid"]) or self._coverage_problem(prepared["image"]) or problem
         return Verdict(round(strangeness, 3), problem)
 
@@ -81,10 +85,9 @@ class InputCheck:
         if Grid.of(mr).extent_mm.max() <= self.max_length_mm:
             return None
         length_mm = Grid.of(mr).cropped(bounding_box(voxels_of(mr) > 0)).extent_mm.max()
-        return (
-            f"it covers {length_mm:.0f} mm of body, over {self.max_length_mm:.0f}" * (length_mm > self.max_length_mm)
-            or None
-        )
+        if length_mm <= self.max_length_mm:
+            return None
+        return f"it covers {length_mm:.0f} mm of body, over {self.max_length_mm:.0f} mm"
 
     def unseen(self, prepared: dict[str, Any], ct: MetaTensor) -> Tensor:
         """The body below the reach of the training masks."""

@@ -5,4 +5,4 @@ from importlib.util import find_spec
 from synthct.errors import Refusal
 
 if not find_spec("pydosert"):
-    raise Refusal("Dose needs the extra `dose`. Install it with: pip install 'synthct[dose]'.")
+    raise Refusal("Dose needs the extra `dose`. In synthct's checkout, run: pip install '.[dose]'.")
