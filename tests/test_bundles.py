@@ -8,7 +8,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from helpers import REPOSITORY
 from synthct import Bundle, Refusal
-from synthct.catalogue import shipped_bundles
+from synthct.catalogue import find_overlay, read_json, shipped_bundles
 from synthct.phantoms.head import head_mr
 from synthct.volumes.grid import Grid, bounding_box, voxels_of
 
@@ -43,7 +43,11 @@ def test_a_shipped_bundle_is_small_and_says_how_it_was_made(root):
     assert max(path.stat().st_size for path in root.glob("models/*")) <= 16e6
     assert "CC BY" in (root / "LICENSE").read_text() and "not a medical device" in (root / "docs/README.md").read_text()
     trained_with = json.loads((root / "configs/metadata.json").read_text())["training"]["settings"]
-    assert trained_with == {**json.loads((root / "configs/train.json").read_text())["settings"], "from_scratch": True}
+    changes = {"from_scratch": True}
+    if root.name == "xray_to_ct_chest":
+        changes = {key.partition("#")[2]: value for key, value in read_json(find_overlay("second_round")).items()}
+        del changes[""]
+    assert trained_with == read_json(root / "configs/train.json")["settings"] | changes
 
 
 @pytest.mark.parametrize(("name", "shape"), [("mr_to_ct_head", (120, 136, 1)), ("mr_to_ct_limb", (120, 136, 24))])

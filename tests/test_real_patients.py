@@ -18,7 +18,7 @@ from synthct.volumes.resample import upright
 
 @pytest.mark.parametrize(
     ("name", "data", "limit_hu", "least_correlation"),
-    [("mr_to_ct_head", "brain", 76, 0.6), ("mr_to_ct_limb", "limb", 50, 0.3), ("xray_to_ct_chest", "chest", 115, 0.45)],
+    [("mr_to_ct_head", "brain", 76, 0.6), ("mr_to_ct_limb", "limb", 50, 0.35), ("xray_to_ct_chest", "chest", 108, 0.4)],
 )
 def test_accuracy_on_val(shared, tmp_path, name, data, limit_hu, least_correlation):
     summary = synthct.evaluate(shared / data / "val", tmp_path, bundle=name, dose=data == "limb")["summary"]

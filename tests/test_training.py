@@ -249,4 +249,5 @@ def test_each_radiograph_overlay_trains_a_step(tmp_path, chests, names, monkeypa
 def test_no_overlay_is_left_untested():
     tested = {name for names in MR_OVERLAYS + XRAY_OVERLAYS for name in names} | {"fine_tune", "multi_process"}
     tested |= {"locator", "real2sim"}  # in test_films.py
+    tested |= {"second_round"}  # in test_bundles.py
     assert {path.stem for path in (REPOSITORY / "configs/overlays").iterdir()} == tested

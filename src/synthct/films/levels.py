@@ -4,8 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-FRONTAL, LATERAL = 0, 1
-# For each view: the shares of a virtual detector's width and height that any chest fills...
+# For the frontal and the lateral view: the shares of a virtual detector's width and height that any chest fills...
 MIDDLES = ((0.55, 0.45), (0.25, 0.45))
 QUANTILES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
 # ...and the usual thickness there at each quantile, in mm of water.

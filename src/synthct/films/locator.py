@@ -13,14 +13,15 @@ from synthct.films.film import shrunk
 CANVAS = 96
 # The film fills this much of the canvas, so that lungs which it cuts off can still be drawn whole.
 FILLED = 84
-KINDS = HEART_LEFT, HEART_RIGHT, FACES_RIGHT, FACES_LEFT, OTHER = range(5)
+# The kinds of picture.
+HEART_LEFT, HEART_RIGHT, FACES_RIGHT, FACES_LEFT, OTHER = range(5)
 MIRRORED_KINDS = [HEART_RIGHT, HEART_LEFT, FACES_LEFT, FACES_RIGHT, OTHER]
 RECOGNISED_ABOVE, SURE_ABOVE = 0.6, 0.95
 FAINT_LUNG = 0.05
 
 
 class Sighting(NamedTuple):
-    """`chances` of each of `KINDS`; the lungs' `centre` from the film's, and their `spread` (SD), in pixels."""
+    """`chances` of each kind; the lungs' `centre` from the film's, and their `spread` (SD), in pixels."""
 
     chances: np.ndarray
     centre: np.ndarray
@@ -50,7 +51,7 @@ def on_canvas(grey: Tensor) -> Tensor:
 
 
 def lungs_and_kinds(output: Tensor) -> tuple[Tensor, Tensor]:
-    """The network's channels as logits: of the depth of lung at each pixel, and of each of `KINDS`."""
+    """The network's channels as logits: of the depth of lung at each pixel, and of each kind."""
     return output[:, 0].float(), output[:, 1:].float().mean((2, 3))
 
 

@@ -1,6 +1,6 @@
 """From two prepared radiographs to a CT in HU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,13 +27,13 @@ AIR_DENSITY = 0.02
 LEAST_FREEDOM = 0.02
 # Beyond this no body fits both views: they were edited after calibration, and are read as films instead.
 MAX_MISMATCH_PERCENT = 8.0
-# Whether mirrored, and the shift in voxels.
-BEST_VARIANTS = ((True, 0), (False, 3), (True, -3), (False, -2), (True, 2), (False, 1), (True, -1))
+ALL_PASSES = tuple((axis, mirrored) for axis in range(3) for mirrored in (False, True))
+MIRROR = np.array([-1, 1, 1])
 
 
 @dataclass
 class ProjectionInferer(Inferer):
-    """Decodes every slice of three planes, averages them, and matches the result to the radiographs.
+    """Decodes every slice in several passes, averages them, and matches the result to the radiographs.
 
     Args:
         size, voxel_mm: the cube that is returned, about the isocentre.
@@ -41,8 +41,9 @@ class ProjectionInferer(Inferer):
         match_rounds: rounds of the step that makes the CT's projections match the input; 0 for none.
         region: x, y and z of a centre in DICOM patient coordinates, and a side, all in mm. That cube is
             returned instead, rebuilt in `size` voxels a side.
-        quality: "best" averages eight reconstructions.
+        quality: "best" makes all six passes.
         translator, real2sim: Real2Sim's generator, and whether it is applied. DRRs never go through it.
+        passes: for each, the axis that its slices cross, and whether it sees the patient's mirror image.
     """
 
     size: int
@@ -54,6 +55,7 @@ class ProjectionInferer(Inferer):
     quality: Quality = "default"
     translator: Callable[[Tensor], Tensor] | None = None
     real2sim: bool = False
+    passes: Sequence[tuple[int, bool]] = ((0, False), (1, False), (2, False))
 
     def __post_init__(self) -> None:
         check_quality(self.quality)
@@ -76,8 +78,6 @@ class ProjectionInferer(Inferer):
         planes_of = self._decoder(shown, network, views)
 
         planes = planes_of(working)
-        if self.quality == "best":
-            planes = self._averaged_over_variants(planes, working, shown, network, views)
         density, findings = planes.mean(0), {}
         water_mm, seen = inputs[0, ::2] * WATER_UNIT_MM, inputs[0, 1::2] > 0
         if is_calibrated:
@@ -85,7 +85,7 @@ class ProjectionInferer(Inferer):
             findings["projection_mismatch_before_percent"] = match.mismatch_percent(density)
             if self.translator and findings["projection_mismatch_before_percent"] > MAX_MISMATCH_PERCENT:
                 return self(levelled(inputs[0])[None], network, **{**geometry, "is_calibrated": False})
-            # Where the planes disagree the network is least sure, so most of the correction belongs there.
+            # Where the passes disagree the network is least sure, so most of the correction belongs there.
             freedom = (planes.amax(0) - planes.amin(0) + LEAST_FREEDOM).mul_(density > AIR_DENSITY)
             density = match.refine(density, freedom, self.match_rounds)
             findings["projection_mismatch_percent"] = match.mismatch_percent(density)
@@ -102,23 +102,6 @@ class ProjectionInferer(Inferer):
         ct.meta["findings"]["densities_are_measured"] = is_calibrated
         ct.meta["projections"] = projections.cpu()
         return [ct]
-
-    def _averaged_over_variants(
-        self, planes: Tensor, grid: Grid, inputs: Tensor, network: PerX2CT, views: list[View]
-    ) -> Tensor:
-        """The network errs differently on the patient's mirror image, and when its strides fall elsewhere."""
-        mirror_image = torch.cat([inputs[:, :2].flip(2), inputs[:, 2:]], dim=1)
-        mirror_views = [replace(view, source_mm=view.source_mm * (-1, 1, 1)) for view in views]
-        decoders = [self._decoder(inputs, network, views), self._decoder(mirror_image, network, mirror_views)]
-        total, counts = planes.clone(), torch.ones_like(planes[0])
-        for mirrored, shift in BEST_VARIANTS:
-            moved = decoders[mirrored](grid.shifted(np.full(3, shift * self.voxel_mm)))
-            here, there = ((slice(max(s, 0), min(s, 0) or None),) * 3 for s in (shift, -shift))
-            part, covered = torch.zeros_like(planes), torch.zeros_like(counts)
-            part[:, *here], covered[here] = moved[:, *there], 1
-            total += part.flip(1) if mirrored else part
-            counts += covered.flip(0) if mirrored else covered
-        return total / counts
 
     def _wanted_grid(self, isocentre_mm: np.ndarray) -> Grid:
         if not self.region:
@@ -140,19 +123,26 @@ class ProjectionInferer(Inferer):
         return voxels_of(zoomed) - voxels_of(resize(resize(zoomed, coarse), grid.shape))
 
     def _decoder(self, inputs: Tensor, network: PerX2CT, views: list[View]) -> Callable[[Grid], Tensor]:
-        """Encodes once, and gives the function from a grid to its three planes' densities (3, X, Y, Z)."""
-        encoding = network.encode(inputs)
-        matrices = torch.stack([view.matrix() for view in views]).to(inputs.device)
+        """Encodes once, and gives the function from a grid along the RAS axes to each pass's densities."""
+        mirror_image = torch.cat([inputs[:, :2].flip(2), inputs[:, 2:]], dim=1)
+        mirror_views = [replace(view, source_mm=view.source_mm * MIRROR) for view in views]
+        encodings = [network.encode(image) for image in (inputs, mirror_image)]
+        matrices = [torch.stack([v.matrix() for v in pair])[None].to(inputs.device) for pair in (views, mirror_views)]
+        passes = ALL_PASSES if self.quality == "best" else self.passes
 
         def planes_of(grid: Grid) -> Tensor:
-            points_mm, planes = grid.points_mm().to(inputs.device), inputs.new_empty(3, *grid.shape)
+            planes = inputs.new_empty(len(passes), *grid.shape)
             with share_done("Reconstructing") as advance:
-                for axis in range(3):
-                    slices = planes[axis].movedim(axis, 0)
+                for volume, (axis, mirrored) in zip(planes, passes, strict=True):
+                    centre_mm = grid.corners_mm().mean(0) * (MIRROR if mirrored else 1)
+                    points_mm = Grid.centred(grid.shape, grid.spacing_mm.tolist(), centre_mm).points_mm()
+                    slices, points_mm = volume.movedim(axis, 0), points_mm.to(inputs.device).movedim(axis, 0)
                     count = max(1, batch_pixels(inputs.device) // slices[0].numel())
-                    for batch, points in zip(slices.split(count), points_mm.movedim(axis, 0).split(count), strict=True):
-                        batch[:] = network.decode(encoding, matrices[None], points.contiguous()[None])[0]
+                    for batch, points in zip(slices.split(count), points_mm.split(count), strict=True):
+                        batch[:] = network.decode(encodings[mirrored], matrices[mirrored], points.contiguous()[None])[0]
                         advance(batch.numel() / planes.numel())
+                    if mirrored:
+                        volume[:] = volume.flip(0)
             return planes.clamp_min_(0)
 
         return planes_of
