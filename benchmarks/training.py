@@ -1,6 +1,6 @@
 """Times a training step and its data: python benchmarks/training.py BUNDLE DATA"""
 
-import resource
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -22,5 +22,5 @@ with tempfile.TemporaryDirectory() as scratch:
     loading = Timer().attach(trainer, warm, Events.GET_BATCH_COMPLETED, Events.GET_BATCH_STARTED)
     whole = Timer().attach(trainer, warm, Events.ITERATION_COMPLETED, Events.GET_BATCH_STARTED)
     trainer.run()
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    peak_gb = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1e6
     print(f"{whole.total / 60:.3f} s a step, {100 * loading.total / whole.total:.0f}% of it data; {peak_gb:.2f} GB")

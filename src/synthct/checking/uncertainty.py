@@ -1,8 +1,8 @@
 """How far each voxel of a synthetic CT may be from the truth."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
@@ -27,21 +27,24 @@ FEATURES, HIDDEN, CHUNK = 6, 16, 32_768
 UNIT_HU, FLOOR_HU = 30.0, 2.0
 
 
-def describe(ct: MetaTensor) -> Tensor:
-    """(FEATURES, X, Y, Z): the HU and how fast they change, at three scales. Errors gather at edges and in bone."""
+def describe(ct: MetaTensor) -> list[Tensor]:
+    """The HU and how fast they change, at three scales. Errors gather at edges and in bone."""
     hu, spacing_mm = voxels_of(ct).contiguous(), Grid.of(ct).spacing_mm.tolist()
     axes = [axis for axis in range(3) if hu.shape[axis] > 1]
     # The mean over axes, not the sum, so that a lone slice and a volume have one scale.
     slopes = torch.gradient(hu, spacing=[spacing_mm[axis] for axis in axes], dim=axes)
-    slope = torch.stack(slopes).square_().mean(0).sqrt_()
+    slope = reduce(Tensor.add_, (along.square_() for along in slopes)).div_(len(axes)).sqrt_()
 
     def around(values: Tensor, cells: int) -> Tensor:
         return torch.from_numpy(ndimage.uniform_filter(values.numpy(), cells, mode="nearest"))
 
-    features = torch.stack(
-        [hu / 60, (hu - around(hu, 3)) / 20, around(hu, 9) / 60, slope, around(slope, 3), around(slope, 7)]
-    )
-    return features.abs().log1p_().copysign_(features).div_(2)
+    return [hu / 60, (hu - around(hu, 3)).div_(20), around(hu, 9).div_(60), slope, around(slope, 3), around(slope, 7)]
+
+
+def compressed(features: Sequence[Tensor]) -> Tensor:
+    """(cells, FEATURES) on a signed logarithmic scale."""
+    stacked = torch.stack(list(features))
+    return stacked.abs().log1p_().copysign_(stacked).div_(2).T
 
 
 class ErrorModel(nn.Module):
@@ -82,11 +85,12 @@ class Uncertainty:
             return None
         cells = coarsened(ct, [self.cell_mm] * 3)
         features = describe(cells)
-        logarithms = torch.cat([self.model(chunk.T) for chunk in features.flatten(1).split(CHUNK, 1)])
+        chunks = zip(*(feature.flatten().split(CHUNK) for feature in features), strict=True)  # each fits the cache
+        logarithms = torch.cat([self.model(compressed(chunk)) for chunk in chunks])
         width_hu = logarithms.exp_().mul_(UNIT_HU).sub_(FLOOR_HU).clamp_(1, WIDEST_HU).view(cells.shape[1:])
         # A tight calibration mask holds no open air, so the model cannot know it.
         width_hu.masked_fill_(
-            (features[-1] < 1e-3) & (voxels_of(cells) < BODY_ABOVE_HU) & (width_hu > UNIT_HU), UNIT_HU
+            (features[-1] < 2e-3) & (voxels_of(cells) < BODY_ABOVE_HU) & (width_hu > UNIT_HU), UNIT_HU
         )
         if unseen:
             width_hu.masked_fill_(unseen(cells), UNRELIABLE_HU)
@@ -107,7 +111,8 @@ class Uncertainty:
             voxels = inside[torch.randint(len(inside), (SAMPLES_A_CASE,))].T
             in_cells = (voxels + 0.5) * torch.tensor(np.divide(cells.shape[1:], ct.shape[1:]))[:, None]
             error_hu = (voxels_of(ct)[*voxels] - voxels_of(case.ct)[*voxels]).abs() + FLOOR_HU
-            samples.append(torch.cat([describe(cells)[:, *in_cells.long()], (error_hu / UNIT_HU).log()[None]]).T)
+            features = compressed([feature[*in_cells.long()] for feature in describe(cells)])
+            samples.append(torch.cat([features, (error_hu / UNIT_HU).log()[:, None]], dim=1))
             if len(samples) * SAMPLES_A_CASE >= MAX_SAMPLES:
                 break
         table, model = torch.cat(samples), ErrorModel()
