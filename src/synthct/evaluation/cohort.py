@@ -50,7 +50,7 @@ def dose_scores(ct: MetaTensor, case: Case, density_table: str | Path | None) ->
 
     real, synthetic = (Grid.of(ct).holding(voxels_of(v).where(voxels_of(case.mask) > 0, AIR_HU)) for v in (case.ct, ct))
     comparison = compare(real, synthetic, read_density_table(density_table))
-    scores = {}
+    scores: dict[str, float] = {}
     for name, prefix in (("synthetic", ""), ("water", "water_")):
         found = comparison.scores(name)
         found["target_absolute_difference_percent"] = abs(found["target_mean_difference_percent"])
