@@ -74,7 +74,7 @@ def test_each_bundle_refuses_what_is_not_its_own(archive, shared):
         for pattern in ("*fieldmap", "*xa10*", "*mosaic*")
         for path in vendors.glob(pattern)
     ]
-    neither += [Grid.centred((90, 100, 76, 0.6), (1.5, 1.5, 1.5)).holding(torch.rand(90, 100, 80))]
+    neither += [Grid.centred((90, 100, 80), (1.5, 1.5, 1.5)).holding(torch.rand(90, 100, 80))]
     limbs = [synthct.read_volume(path) for path in shared.glob("limb/val/*/mr.nii.gz")]
     heads = [
         read_scan([archive("head_t1_sagittal")], "MR")[0],
