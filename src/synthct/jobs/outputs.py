@@ -92,5 +92,7 @@ class Result:
             mr,
             self.uncertainty,
             draw_preview(self.ct, mr, self.uncertainty, title),
-            None if projections is None else draw_projections(self.prepared["image"], projections),
+            None
+            if projections is None
+            else draw_projections(self.prepared["image"], projections, self.record["densities_are_measured"]),
         )

@@ -69,7 +69,7 @@ def dose_page(comparison: Comparison, result: dict[str, Any]) -> str:
         ["Irradiated body where the synthetic CT has air", f"{result['missing_from_synthetic_percent']}%"],
     ]
     rows = [
-        [name, row["volume_ml"], *(f"{row['real'][k]:.1f} ({row['difference'][k]:+.2f})" for k in row["real"])]
+        [name, f"{row['volume_ml']:.1f}", *(f"{row['real'][k]:.1f} ({row['difference'][k]:+.2f})" for k in row["real"])]
         for name, row in result["structures"].items()
     ]
     return page(

@@ -13,7 +13,7 @@ FULL_COLOUR_MM = 60
 VIEWS = {"Frontal": "coronal", "Lateral": "sagittal"}
 
 
-def draw_projections(image: Tensor, projections_mm: Tensor) -> Image.Image:
+def draw_projections(image: Tensor, projections_mm: Tensor, is_calibrated: bool) -> Image.Image:
     """`image` is the prepared pair, and `projections_mm` the CT's on the same two detectors."""
     rows = []
     for (name, plane), (thickness, seen), projection in zip(
@@ -21,6 +21,8 @@ def draw_projections(image: Tensor, projections_mm: Tensor) -> Image.Image:
     ):
         layers = torch.stack([thickness * WATER_UNIT_MM, projection, seen]).flip(1, 2).mT
         given, made, seen = (shrunk(layer, [PANEL_PIXELS] * 2) for layer in layers)
+        if not is_calibrated:  # a film has no scale of its own
+            given = given * (made * seen).sum() / given.sum().clamp_min(1)
         shades = {
             f"{name} input": grey(given, 0, given.max().item()),
             "The CT's projection": grey(made, 0, given.max().item()),
