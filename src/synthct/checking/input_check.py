@@ -76,7 +76,7 @@ class InputCheck:
         problem = None
         if not strangeness <= 1:
             problem = f"it does not look like the training images ({strangeness:.2f} times the limit)"
-        if flat_share(voxels_of(prepared["image"])) > self.max_flat_share:
+        if self.max_flat_share < 1 and flat_share(voxels_of(prepared["image"])) > self.max_flat_share:
             problem = "its tissues are all of one brightness, as in a CT"
         problem = self._spacing_problem(prepared["input_grid"]) or self._coverage_problem(prepared["image"]) or problem
         return Verdict(round(strangeness, 3), problem)

@@ -83,13 +83,13 @@ class Job:
         with self.status.stage():
             if len(accepting := [root.name for verdict, root, _ in judged if not verdict.problem]) > 1:
                 raise Refusal(f"The input could be for {' or '.join(accepting)}. Choose with --bundle.")
-            self.verdict, root, prepared = min(judged, key=lambda j: (bool(j[0].problem), j[0].strangeness or 0))
+            chosen, root, prepared = min(judged, key=lambda j: (bool(j[0].problem), j[0].strangeness or 0))
             self._use(root)
             self.status.record["check"] = {
-                **self.verdict._asdict(),
-                "overridden": bool(self.force and self.verdict.problem),
+                **chosen._asdict(),
+                "overridden": bool(self.force and chosen.problem),
             }
-            if self.verdict.problem and not self.force:
+            if chosen.problem and not self.force:
                 raise unsuitable({root.name: str(verdict.problem) for verdict, root, _ in judged}, self.exam.modality)
         return prepared
 
