@@ -105,9 +105,12 @@ def dicom_errors(*files, tool="dciodvfy"):
     result = subprocess.run([SCRIPTS / tool, *files], capture_output=True, text=True, errors="replace")
     report = result.stdout + result.stderr
     assert tool != "dciodvfy" or re.search(
-        r"^((CT|RT|MR)Image|ParametricMap|EncapsulatedPDF)$", report, re.MULTILINE
+        r"^((CT|RT|MR)Image|ParametricMap|EncapsulatedPDF|RTStructureSet)$", report, re.MULTILINE
     ), report
-    return [line for line in report.splitlines() if line.startswith("Error")]
+    # A structure set refers to its study as to an instance, which dcentvfy then misses.
+    studies = [pydicom.dcmread(file).StudyInstanceUID for file in files if Path(file).name == "structures.dcm"]
+    errors = (line for line in report.splitlines() if line.startswith("Error"))
+    return [line for line in errors if not any(f"was referenced - {study} " in line for study in studies)]
 
 
 class EchoNetwork(torch.nn.Module):
@@ -169,7 +172,14 @@ def prepare_image(bundle, image):
 
 
 def stored_bundle(name, root):
-    """A shipped bundle's configs as release 0.2.0 stored them, with the shipped weights."""
+    """A shipped bundle's configs as release 0.2.0 stored them, with the shipped weights less their batch norms."""
     shutil.copytree(find_bundle(name), root, ignore=shutil.ignore_patterns("configs"))
     shutil.copytree(REPOSITORY / "tests/stored/configs_0.2.0" / name, root / "configs")
+    weights = torch.load(root / "models/model.pt", weights_only=True)
+    for block in {key.partition("statistics.")[0] for key in weights if "statistics." in key}:
+        mean, variance, _ = (weights.pop(key) for key in list(weights) if key.startswith(f"{block}statistics."))
+        scale = (variance + 1e-5).rsqrt()
+        weights[f"{block}conv.weight"] = (weights[f"{block}conv.weight"].movedim(0, -1) * scale).movedim(-1, 0)
+        weights[f"{block}conv.bias"] = (weights[f"{block}conv.bias"] - mean) * scale
+    torch.save(weights, root / "models/model.pt")
     return root

@@ -3,16 +3,21 @@ import shutil
 
 import pytest
 import torch
-from monai.bundle import ConfigWorkflow, verify_metadata, verify_net_in_out
+from monai.bundle import ConfigParser, ConfigWorkflow, verify_metadata, verify_net_in_out
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from helpers import REPOSITORY, prepare_image
+from helpers import REPOSITORY, EchoNetwork, prepare_image
 from synthct import Bundle, Refusal
 from synthct.bundle.catalogue import read_shipped, shipped_bundles
 from synthct.core.grid import Grid, bounding_box, voxels_of
 from synthct.core.json_files import read_json
 from synthct.phantoms.head import head_mr
 
+LAST_RUNS = {
+    "mr_to_ct_head": ["fine_tune", "simulated_mr", "head_recipe"],
+    "mr_to_ct_limb": ["simulated_mr", "limb_recipe", "fine_tune", "limb_recipe_2"],
+    "xray_to_ct_chest": ["second_round"],
+}
 each_bundle = pytest.mark.parametrize("root", shipped_bundles(), ids=lambda root: root.name)
 
 
@@ -44,16 +49,15 @@ def test_a_shipped_bundle_is_small_and_says_how_it_was_made(root):
     assert max(path.stat().st_size for path in root.glob("models/*")) <= 16e6
     assert "CC BY" in (root / "LICENSE").read_text() and "not a medical device" in (root / "docs/README.md").read_text()
     trained_with = json.loads((root / "configs/metadata.json").read_text())["training"]["settings"]
-    changes = {"from_scratch": True}
-    if root.name == "xray_to_ct_chest":
-        changes = {key.partition("#")[2]: value for key, value in read_shipped("overlay", "second_round").items()}
-        del changes[""]
-    assert trained_with == read_json(root / "configs/train.json")["settings"] | changes
+    recipe = ConfigParser(read_json(root / "configs/train.json"))
+    for name in LAST_RUNS[root.name]:
+        recipe.update(read_shipped("overlay", name))
+    assert trained_with == recipe["settings"] | {"from_scratch": False}
 
 
 @pytest.mark.parametrize(("name", "shape"), [("mr_to_ct_head", (120, 136, 1)), ("mr_to_ct_limb", (120, 136, 24))])
 def test_the_tuned_path_is_within_3_hu_of_plain_float32(name, shape):
-    bundle = Bundle(name, settings={"precision": "bfloat16"})
+    bundle = Bundle(name, settings={"precision": "bfloat16", "averages_slabs": False})
     prepared = prepare_image(bundle, head_mr(Grid.centred(shape, (1.5, 1.5, 1.5))))
     body = bounding_box(voxels_of(prepared.image) > 0)
     mr = voxels_of(prepared.image)[body]
@@ -104,3 +108,12 @@ def test_a_bundle_of_a_later_format_is_refused(tmp_path):
     metadata.write_text(metadata.read_text().replace('"synthct_bundle_format": 1', '"synthct_bundle_format": 3'))
     with pytest.raises(Refusal, match="upgrade synthct"):
         Bundle(tmp_path / "b")
+
+
+@pytest.mark.parametrize(("slices", "passes"), [(1, 8), (12, 4), (30, 1)])
+def test_a_thin_slab_gets_more_passes_but_never_costs_more_than_a_thicker_one(slices, passes):
+    inferer, seen = Bundle("mr_to_ct_head").component("inferer"), []
+    network = EchoNetwork()
+    network.register_forward_pre_hook(lambda _, given: seen.append(len(given[0])))
+    inferer(torch.ones(1, 1, 60, 50, slices), network)
+    assert sum(seen) == slices * passes

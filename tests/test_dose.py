@@ -125,7 +125,8 @@ def test_contours_fill_with_their_holes_and_names_stay_text(tmp_path):
     structure_set("=1+1<script>$").save_as(tmp_path / "rs.dcm", implicit_vr=True)
     ct = phantom(tmp_path / "ct.nii")
     assert cli("dose", "--ct", ct, "--sct", ct, "--structures", tmp_path / "rs.dcm", "-o", tmp_path / "out") == 0
-    assert next(csv.reader((tmp_path / "out/dvh.csv").read_text().splitlines()))[1] == "'=1+1<script>$ (real)"
+    heading = next(csv.reader((tmp_path / "out/dvh.csv").read_text().splitlines()))
+    assert heading[1:] == [f"'=1+1<script>$ ({ct})" for ct in ("real", "synthetic", "water")]
     assert "<script>" not in (tmp_path / "out/dose.html").read_text()
 
 

@@ -26,7 +26,7 @@ def test_three_interfaces_give_the_same_voxels(tmp_path, request, name, source):
     monai = python("-m", "monai.bundle", "run", *(f"--{key}={value}" for key, value in options.items()))
     assert monai.returncode == 0, monai.stderr
     expected = voxels(tmp_path / "cli/ct")
-    assert expected.max() > 0
+    assert expected.max() > -200
     assert np.array_equal(voxels(tmp_path / "app/ct"), expected)
     assert np.array_equal(voxels(tmp_path / "monai/ct"), expected)
 

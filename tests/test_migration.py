@@ -24,6 +24,8 @@ each_name = pytest.mark.parametrize("name", [root.name for root in shipped_bundl
 def phantom_ct(bundle):
     """Means over 60 boxes."""
     bundle = synthct.Bundle(bundle, settings={"precision": "float32"})
+    if bundle.input.modality == "MR":  # as format 1 always did
+        bundle.component("postprocessing").transforms[-1].averages = True
     image = head_mr(Grid.centred((84, 104, 28), (2, 2, 2), (0, 0, 40)))
     if bundle.input.modality == "radiographs":
         image = render_pair(chest_ct(Grid.centred((70, 56, 60), (5, 5, 5))), np.zeros(3), SetUp(pixels=128))
@@ -34,8 +36,9 @@ def phantom_ct(bundle):
 def test_the_shipped_weights_give_their_stored_cts_of_phantoms_in_either_format(name, tmp_path):
     expected = json.loads((STORED / "phantom_cts.json").read_text())[name]
     assert phantom_ct(name).tolist() == pytest.approx(expected, abs=0.5)
-    old, new = synthct.Bundle(stored_bundle(name, tmp_path / "old")).config, synthct.Bundle(name).config
-    assert old == new
+    old = stored_bundle(name, tmp_path / "old")
+    assert phantom_ct(old).tolist() == pytest.approx(expected, abs=0.5)
+    assert synthct.Bundle(old).config == json.loads((STORED / f"inference_0.3.0/{name}.json").read_text())
 
 
 @each_name

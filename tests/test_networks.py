@@ -47,6 +47,21 @@ def test_any_size_and_one_timestep_for_all_equals_one_each(size, options):
     assert not torch.allclose(shared, network(inputs, torch.tensor([0.6])), atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [(13, 7), (9, 14, 5)])
+def test_batch_norm_gives_in_inference_what_it_gave_in_training_once_its_statistics_settle(size):
+    network, inputs = small_vnet(len(size), lean=True, batch_norm=True), torch.randn(40, 2, *size) * 2 + 1
+    for block in network.modules():
+        if isinstance(block, torch.nn.BatchNorm1d):
+            block.momentum = 1.0
+    with torch.no_grad():
+        unsettled, trained = network.eval()(inputs), network.train()(inputs)
+        # Other noise levels leave the statistics alone.
+        network(inputs * 9, torch.rand(40))
+        assert torch.allclose(network.eval()(inputs), trained, atol=0.02)
+        assert torch.allclose(network(inputs, torch.ones(40)), network(inputs), atol=1e-4)
+    assert not torch.allclose(unsettled, trained, atol=0.1)
+
+
 @pytest.mark.parametrize("shifted", [False, True])
 def test_window_attention_equals_masked_attention_over_the_whole_grid(shifted):
     grid, window = (5, 7, 3), (4, 3, 2)

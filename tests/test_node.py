@@ -7,7 +7,13 @@ import time
 from contextlib import contextmanager
 
 import pytest
-from pydicom.uid import CTImageStorage, EncapsulatedPDFStorage, MRImageStorage, ParametricMapStorage
+from pydicom.uid import (
+    CTImageStorage,
+    EncapsulatedPDFStorage,
+    MRImageStorage,
+    ParametricMapStorage,
+    RTStructureSetStorage,
+)
 from pynetdicom import AE, evt
 from pynetdicom.sop_class import Verification
 
@@ -54,9 +60,9 @@ def serving(spool, echo, site):
 
 
 @contextmanager
-def destination(site, tls=None):
+def destination(site, tls=None, also_takes=()):
     received, entity = [], AE("PLANNING")
-    for sop_class in (CTImageStorage, ParametricMapStorage, EncapsulatedPDFStorage):
+    for sop_class in (CTImageStorage, ParametricMapStorage, EncapsulatedPDFStorage, *also_takes):
         entity.add_supported_context(sop_class)
     handlers = [(evt.EVT_C_STORE, lambda event: received.append(event.dataset) or 0)]
     entity.start_server((LOOPBACK, site["destination"]["port"]), False, tls, handlers)
@@ -175,9 +181,10 @@ def test_two_nodes_cannot_share_a_spool(tmp_path):
     Spool(tmp_path).close()
 
 
-def test_the_uncertainty_and_the_report_follow_the_ct_on_request(tmp_path, echo, site):
+def test_the_structures_follow_the_ct_and_on_request_the_uncertainty_and_the_report(tmp_path, echo, site):
     site["output"] |= {"parametric_map": True, "pdf_report": True}
-    with destination(site) as received, serving(tmp_path, echo, site):
+    with destination(site, also_takes=[RTStructureSetStorage]) as received, serving(tmp_path, echo, site):
         send(site, make_series())
         until(lambda: any(image.Modality == "OT" for image in received))
-    assert [image.Modality for image in received[-3:]] == ["CT", "DOC", "OT"]
+    assert [image.Modality for image in received[-4:]] == ["CT", "DOC", "RTSTRUCT", "OT"]
+    assert len(received[-2].ROIContourSequence[0].ContourSequence[0].ContourData) >= 9

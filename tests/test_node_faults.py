@@ -203,7 +203,7 @@ def test_a_ct_that_is_turned_down_is_set_aside_and_can_be_sent_on(tmp_path, echo
     ):
         send(site, mr())
         until(lambda: reasons(spool))
-        assert "0xA900. It has taken 8 of 9 files" in reasons(spool)[0]
+        assert "0xA900. It has taken 8 of 10 files" in reasons(spool)[0]
         unwanted.clear()
         (job,) = spool.refused.iterdir()
         job.rename(spool.outgoing / job.name)

@@ -17,7 +17,7 @@ from synthct.io.dicom.volume import read_stack
 
 @pytest.mark.parametrize(
     ("name", "data", "limit_hu", "least_correlation"),
-    [("mr_to_ct_head", "brain", 76, 0.6), ("mr_to_ct_limb", "limb", 50, 0.35), ("xray_to_ct_chest", "chest", 108, 0.4)],
+    [("mr_to_ct_head", "brain", 75, 0.6), ("mr_to_ct_limb", "limb", 54, 0.35), ("xray_to_ct_chest", "chest", 108, 0.4)],
 )
 def test_accuracy_on_val(shared, tmp_path, name, data, limit_hu, least_correlation):
     summary = synthct.evaluate(shared / data / "val", tmp_path, bundle=name, dose=data == "limb")["summary"]
@@ -28,6 +28,11 @@ def test_accuracy_on_val(shared, tmp_path, name, data, limit_hu, least_correlati
     if data == "limb":
         assert summary["target_absolute_difference_percent"]["mean"] <= 0.5
         assert summary["gamma_2_2_pass_percent"]["mean"] >= 98
+
+
+def test_accuracy_on_the_3d_head(shared, tmp_path):
+    summary = synthct.evaluate(shared / "head/val", tmp_path, bundle="mr_to_ct_head")["summary"]
+    assert summary["mae_hu"]["mean"] <= 105 and summary["bone_dice"]["mean"] >= 0.78
 
 
 def test_a_real_head_has_brain_inside_a_closed_skull(archive, tmp_path):

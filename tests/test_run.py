@@ -185,7 +185,7 @@ def test_help_and_bundles_do_not_import_torch():
     code = "import sys; from synthct.cli.main import main; main(['bundles']); "
     code += "assert 'torch' not in sys.modules; main(['--help'])"
     printed = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
-    assert "mr_to_ct_head 1." in printed and "usage: synthct" in printed
+    assert "mr_to_ct_head 2." in printed and "usage: synthct" in printed
 
 
 def test_the_demo_does_both_jobs_on_labelled_phantoms(tmp_path, capsys):

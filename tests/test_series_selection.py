@@ -1,8 +1,10 @@
 import pytest
 from pydicom import Dataset
 
-from helpers import SAGITTAL, make_series
+from helpers import SAGITTAL, make_series, save
 from synthct import Bundle, Refusal
+from synthct.core.site_settings import SeriesSettings
+from synthct.io.dicom.contrast import contrast_of
 from synthct.io.dicom.selection import SeriesRules, choose_stack
 from synthct.io.dicom.volume import read_stack
 from synthct.io.source import Source
@@ -53,10 +55,57 @@ def test_two_t1s_need_a_choice_which_the_site_can_make():
     assert choose_stack(study, "MR", None, SeriesRules(prefer_description="POST")).label == "3"
 
 
-def test_a_lone_t2_is_refused_unless_named():
+@pytest.mark.parametrize(
+    ("description", "tags", "contrast"),
+    [
+        ("AX T1 FS POST", {}, "t1_fat_suppressed"),
+        ("t1_tse_fs_tra", {}, "t1_fat_suppressed"),
+        ("T1FS", {}, "t1_fat_suppressed"),
+        ("T1W_SPIR", {}, "t1_fat_suppressed"),
+        ("Ax T1 +C", {"ScanOptions": ["SAT_GEMS", "FS"]}, "t1_fat_suppressed"),
+        ("Ax T1 FSE", {"ScanOptions": "PFP"}, "t1"),
+        ("3D FSPGR", {}, "t1"),
+        ("T1 non-FS", {}, "t1"),
+        ("T1 FLAIR", {"EchoTime": 20, "InversionTime": 800}, "t1"),
+        ("Ax T2 FLAIR", {}, "flair"),
+        ("t2_tirm_tra_dark-fluid", {}, "flair"),
+        ("t2_tirm_cor", {}, "t2_fat_suppressed"),
+        ("Ax T2 FRFSE", {}, "t2"),
+        ("", {"EchoTime": 98}, "t2"),
+        ("", {"EchoTime": 120, "InversionTime": 2500}, "flair"),
+        ("", {"EchoTime": 4.6}, None),
+    ],
+)
+def test_the_contrast_follows_from_the_description_or_the_tags(description, tags, contrast):
+    assert contrast_of(choose_stack(series(1, description, **tags), "MR")) == contrast
+
+
+@pytest.mark.parametrize(
+    ("name", "best_first"),
+    [("mr_to_ct_head", ["T1", "3D TFE", "T2", "FLAIR"]), ("mr_to_ct_limb", ["T1", "3D TFE", "AX T1 FS POST", "T2"])],
+)
+def test_each_bundle_takes_the_best_of_its_contrasts_and_no_other(name, best_first):
+    rules = Bundle(name).input.channels[0].rules(Source([]))
+    study = [image for number, words in enumerate([*best_first, "STIR"]) for image in series(number, words)]
+    for number in range(len(best_first)):
+        assert choose_stack(study[5 * number :], "MR", None, rules).label == str(number)
     with pytest.raises(Refusal, match="no MR volume suits"):
-        choose_stack(series(2, "T2"), "MR", None, RULES)
-    assert choose_stack(series(2, "T2"), "MR", "2", RULES).label == "2"
+        choose_stack(study[-5:], "MR", None, rules)
+
+
+def test_a_site_may_let_in_another_contrast_and_the_result_says_so(tmp_path):
+    head, folder = Bundle("mr_to_ct_head").input, save(make_series(SeriesDescription="T1 FS"), tmp_path)
+    with pytest.raises(Refusal, match="no MR volume suits"):
+        head.read(Source([folder]))
+    for site in (SeriesSettings(prefer_description="fs"), SeriesSettings(skip_description="scout")):
+        (note,) = head.read(Source([folder], rules=site)).notes
+        assert note == "The series is a T1 with fat suppression. The bundle was not measured on that."
+
+
+def test_a_lone_stir_is_refused_unless_named():
+    with pytest.raises(Refusal, match="no MR volume suits"):
+        choose_stack(series(2, "STIR"), "MR", None, RULES)
+    assert choose_stack(series(2, "STIR"), "MR", "2", RULES).label == "2"
     with pytest.raises(Refusal, match="no MR series 9"):
         choose_stack(series(2, "T2"), "MR", "9", RULES)
 

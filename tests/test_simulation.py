@@ -10,16 +10,19 @@ from PIL import Image
 from scipy import ndimage
 
 import synthct
-from helpers import BRIEFLY, cli, overlay, tiny_overlay
+from helpers import BRIEFLY, cli, overlay, prepare_image, tiny_overlay
 from synthct.components import MixedCases, Split
 from synthct.core.filters import blurred, through_curve
 from synthct.core.grid import Grid
 from synthct.io.volume_files import write_volume
-from synthct.mr.simulation.artefacts import with_ghosts
+from synthct.mr.check import Gaussian
+from synthct.mr.diffusion.objective import BONE_EDGE_HU, tissue_cross_entropy
+from synthct.mr.simulation.artefacts import scanned, with_ghosts
 from synthct.mr.simulation.canvas import Canvas
 from synthct.mr.simulation.contrasts import Contrast, drawn, repainted
-from synthct.mr.simulation.patches import SimulatedPatch
+from synthct.mr.simulation.patches import SimulatedPatch, tilted_slices
 from synthct.mr.simulation.tissues import tissues_of
+from synthct.mr.simulation.trunk import drawn_trunk, with_more_fat
 from synthct.phantoms.shapes import paint
 from test_prepare import GRID, LIMB, as_dicom
 
@@ -91,6 +94,43 @@ def test_a_simulated_patch_lies_on_its_ct_and_follows_the_seed(name, size):
     assert torch.equal(simulate(array, is_simulated=True)["image"], image[0])
 
 
+def test_thick_slices_blur_the_ct_too_and_keep_its_mass():
+    torch.manual_seed(0)
+    hu = torch.zeros(CANVAS.shape)
+    hu[70, 20] = 1000
+    labels = torch.stack([scanned(hu, hu, hu < 0, CANVAS, 1.0)[1] for _ in range(40)]).flatten(1)
+    assert labels.sum(1).tolist() == pytest.approx([1000] * 40, rel=0.02)
+    assert labels.amax(1).min() < 400 and labels.amax(1).median() == 1000
+
+
+def test_a_trunks_marrow_ranges_from_muscle_to_fat_and_its_gas_stays_dark():
+    hu = torch.tensor(list(BANDS_HU.values())).repeat_interleave(20)[:, None].expand(-1, 40).float()
+    torch.manual_seed(0)
+    draws = [drawn_trunk(tissues_of(hu[None], CANVAS), hu, Contrast.random("t1"), CANVAS) for _ in range(40)]
+    levels = dict(zip(BANDS_HU, torch.stack(draws, 1)[10::20].median(2).values, strict=True))
+    marrow = levels["marrow"] / levels["fat"]
+    assert marrow.min() < 0.6 < 0.9 < marrow.max() and max(levels["air"].max(), levels["cortex"].max()) < 0.15
+
+
+def test_more_fat_grows_the_outline_and_leaves_the_inside_alone():
+    canvas = Canvas((120, 90), (2.0, 2.0))
+    radius_mm = torch.stack(canvas.offsets_mm([0.5, 0.5])).norm(dim=0)
+    hu = torch.where((radius_mm < 60) & (radius_mm > 10), 50.0, -1000.0)  # with gas in the middle
+    torch.manual_seed(0)
+    heavier = with_more_fat(hu[None], canvas)[0]
+    gained = heavier[(hu < -500) & (heavier > -500)]
+    assert len(gained) > 200 and gained.median() == pytest.approx(-105, abs=5)
+    assert torch.equal(heavier[radius_mm < 50], hu[radius_mm < 50])
+
+
+def test_a_tilted_slice_shows_the_ct_where_the_plane_cuts_it():
+    depth = np.broadcast_to(np.arange(40, dtype=np.float16)[None, :, None, None], (1, 40, 21, 9))
+    torch.manual_seed(0)
+    cuts = tilted_slices(depth, np.array([18.0, 20.5]))
+    assert cuts[:, 10, 0].tolist() == [18, 20.5] and np.ptp(cuts[0]) > 0
+    assert np.diff(cuts, 2, axis=1) == pytest.approx(0, abs=1e-4)
+
+
 def record_of(root):
     return json.loads((root / "configs/metadata.json").read_text())
 
@@ -125,6 +165,57 @@ def test_cts_train_beside_pairs_in_the_stated_share_and_never_for_a_held_out_pat
     assert "chose the checkpoint" not in (tmp_path / "new/docs/README.md").read_text()
     assert np.ptp(np.asarray(Image.open(tmp_path / "new.training/samples.png"))) > 200
     assert len(synthct.evaluate(pairs, tmp_path / "scores", bundle=tmp_path / "new", held_out=True)["cases"]) == 2
+
+
+def test_the_pelvis_overlay_gives_an_axial_bundle_that_refuses_a_cut_outline(tmp_path):
+    grid, case = Grid.centred((130, 90, 30), (2.5, 2.5, 3)), tmp_path / "data/one"
+    inside = (grid.points_mm()[..., :2] / torch.tensor([150, 100])).norm(dim=-1) < 1
+    mr = inside * (500 + 300 * torch.rand(grid.shape, generator=torch.Generator().manual_seed(0)))
+    case.mkdir(parents=True)
+    for stem, voxels in {"mr": mr, "ct": inside * 1040.0 - 1000, "mask": inside.float()}.items():
+        write_volume(grid.holding(voxels), case / f"{stem}.nii.gz")
+    brief = tiny_overlay(tmp_path / "o.json", settings__batch_size=8)
+    synthct.train("mr_to_ct_head", case.parent, tmp_path / "new", overlays=["pelvis", brief], ct_dir=case.parent)
+    pelvis, shapes = synthct.Bundle(tmp_path / "new"), set()
+    pelvis.network.register_forward_pre_hook(lambda _, given: shapes.add(given[0].shape[2:]))
+
+    def problem(voxels):
+        return pelvis.check(prepare_image(pelvis, grid.holding(voxels))).problem or ""
+
+    assert pelvis.input.body_region == "pelvis" and "outline" not in problem(mr)
+    padded = mr * (grid.points_mm()[..., 0] < 100)
+    assert "cuts the body's outline (right)" in problem(padded)
+    assert "(front)" in problem(torch.nn.functional.pad(mr, (0, 0, 20, -20)))
+    pelvis.predict(grid.holding(mr), force=True)
+    assert min(map(min, shapes)) > 90  # no other plane is so wide
+
+
+def test_other_regions_cts_teach_the_check_what_to_refuse_and_fine_tuning_keeps_that(pairs, tmp_path):
+    (tmp_path / "others/leg").mkdir(parents=True)
+    write_volume(paint(GRID, LIMB, "hu", -1000.0), tmp_path / "others/leg/ct.nii.gz")
+    with pytest.raises(synthct.Refusal, match="needs the simulator"):
+        synthct.train("mr_to_ct_head", pairs, tmp_path / "new", other_ct_dir=tmp_path / "others")
+    brief = tiny_overlay(tmp_path / "o.json", export__check_samples=150, changes__check={"margin": 1000})
+    options = {"simulated_share": 0, "folds": 0, "other_ct_dir": tmp_path / "others"}
+    synthct.train("mr_to_ct_head", pairs, tmp_path / "new", overlays=["simulated_mr", brief], **options)
+    again = overlay(tmp_path / "again.json", BRIEFLY | {"export#check_samples": 100, "settings#patch_size": [48, 48]})
+    synthct.train(tmp_path / "new", pairs, tmp_path / "child", overlays=[again], folds=0)
+    for bundle in map(synthct.Bundle, (tmp_path / "new", tmp_path / "child")):
+        assert "to_others" in bundle.input_check.fitted
+
+
+def test_the_discriminant_follows_the_closed_form():
+    torch.manual_seed(0)
+    mixing = torch.tensor([[1.0, 0.6], [0, 0.8]])
+    own, other = (Gaussian.of(torch.randn(20_000, 2) @ mixing + torch.tensor([x, 0])) for x in (1.0, 3.0))
+    assert own.direction_to(other).tolist() == pytest.approx([0.5, -0.3], abs=0.02)
+
+
+def test_the_bone_term_pulls_missed_bone_up_and_leaves_a_right_answer_alone():
+    real_hu = torch.tensor([40.0, 700, 700, 40])
+    made_hu = torch.tensor([40.0, 700, 40, 700], requires_grad=True)
+    tissue_cross_entropy(made_hu, real_hu, BONE_EDGE_HU).sum().backward()
+    assert made_hu.grad.tolist() == pytest.approx([0, 0, -0.013, 0.013], abs=2e-4)
 
 
 def test_a_coarse_ct_is_drawn_less_often(tmp_path):

@@ -240,6 +240,11 @@ def test_each_mr_overlay_trains_a_step(tmp_path, slab, names, monkeypatch):
     assert bundle.component("network").lean is False and bundle.settings["samples"] == 5
 
 
+def test_the_limbs_first_recipe_trains_a_step(tmp_path, slab):
+    smaller = {"ct_dir": str(slab), "settings#patch_size": [32, 32, 8], "settings#batch_size": 4}
+    assert train_one_step(slab, tmp_path, ["simulated_mr", "limb_recipe"], smaller, "mr_to_ct_limb").network.lean
+
+
 @pytest.mark.parametrize("names", XRAY_OVERLAYS, ids="+".join)
 def test_each_radiograph_overlay_trains_a_step(tmp_path, chests, names, monkeypatch):
     monkeypatch.setattr(Lpips, "pretrained", lambda: Lpips().requires_grad_(False))  # no download
@@ -266,7 +271,8 @@ def test_the_variance_weight_is_sampling_steps_over_training_steps(timesteps):
 
 def test_no_overlay_is_left_untested():
     tested = {name for names in MR_OVERLAYS + XRAY_OVERLAYS for name in names} | {"fine_tune", "multi_process"}
+    tested |= {"limb_recipe"}
     tested |= {"locator", "real2sim"}  # in test_films.py
-    tested |= {"simulated_mr"}  # in test_simulation.py
-    tested |= {"second_round"}  # in test_bundles.py
+    tested |= {"simulated_mr", "pelvis"}  # in test_simulation.py
+    tested |= {"second_round", "head_recipe", "limb_recipe_2"}  # in test_bundles.py
     assert {path.stem for path in (REPOSITORY / "configs/overlays").iterdir()} == tested

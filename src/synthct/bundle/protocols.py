@@ -99,5 +99,5 @@ class Check(Protocol):
     def unseen(self, prepared: Prepared, ct: MetaTensor) -> Tensor:
         """The voxels of `ct` that lie beyond the bundle's experience."""
 
-    def fit(self, network: nn.Module, dataset: Any, samples: int, root: Path) -> None:
+    def fit(self, network: nn.Module, dataset: Any, samples: int, root: Path, is_fine_tuned: bool) -> None:
         """Record in the bundle at `root` what a training set looks like."""

@@ -19,6 +19,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--cts", dest="ct_dir", metavar="DIR", help="CTs without an MR, to learn from through simulated MR"
     )
     parser.add_argument(
+        "--other-cts", dest="other_ct_dir", metavar="DIR", help="CTs of body regions that the check should refuse"
+    )
+    parser.add_argument(
         "--radiographs", dest="radiograph_dir", metavar="DIR", help="real pairs, for --overlay real2sim"
     )
     group = parser.add_argument_group("settings (defaults come from the bundle)")

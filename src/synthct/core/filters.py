@@ -13,9 +13,10 @@ def blurred(image: Tensor, sigma_pixels: float | Sequence[float]) -> Tensor:
     """
     sigmas = [sigma_pixels] * image.ndim if isinstance(sigma_pixels, float | int) else sigma_pixels
     for axis, sigma in enumerate(sigmas, -len(sigmas)):
-        places = torch.arange(image.shape[axis]) / sigma
-        weights = (places[:, None] - places).square_().mul_(-0.5).clamp_min_(-40).softmax(1)
-        image = (image.movedim(axis, -1) @ weights.T).movedim(-1, axis)
+        size = image.shape[axis]
+        kernel = (torch.arange(1 - size, size) / sigma).square_().mul_(-0.5).clamp_min_(-40).exp_()
+        weights = kernel.unfold(0, size, 1).flip(0)
+        image = (image.movedim(axis, -1) @ weights).div_(weights.sum(0)).movedim(-1, axis)
     return image
 
 

@@ -23,8 +23,8 @@ def reorient(volume: MetaTensor, like: np.ndarray) -> MetaTensor:
     return Grid(tuple(voxels.shape), grid.affine @ orientations.inv_ornt_aff(change, grid.shape)).holding(voxels)
 
 
-def resize(volume: MetaTensor, shape: tuple[int, ...]) -> MetaTensor:
-    """The same box in another number of voxels: linear, and averaging where it shrinks."""
+def resize(volume: MetaTensor, shape: tuple[int, ...], averages: bool = True) -> MetaTensor:
+    """The same box in another number of voxels: linear, and by default averaging where it shrinks."""
     voxels = voxels_of(volume)
     for axis in np.argsort(np.divide(shape, voxels.shape)):  # shrink first, so that less is left to do
         before, size, after = voxels.shape[:axis], shape[axis], voxels.shape[axis + 1 :]
@@ -35,7 +35,7 @@ def resize(volume: MetaTensor, shape: tuple[int, ...]) -> MetaTensor:
                 ((-1, width), (size, width)) if width > 1 else ((before.numel(), -1), (before.numel(), size))
             )
             images = voxels.reshape(1, before.numel() if width > 1 else 1, *sides)
-            voxels = F.interpolate(images, resized, mode="bilinear", antialias=True).reshape(*before, size, *after)
+            voxels = F.interpolate(images, resized, mode="bilinear", antialias=averages).reshape(*before, size, *after)
     return Grid.of(volume).resized(shape).holding(voxels)
 
 
@@ -64,12 +64,12 @@ def resample(volume: MetaTensor, target: Grid, outside: float) -> MetaTensor:
     return target.holding(result)
 
 
-def onto(volume: MetaTensor, target: Grid, outside: float) -> MetaTensor:
+def onto(volume: MetaTensor, target: Grid, outside: float, averages: bool = True) -> MetaTensor:
     """`resample`, or where both grids divide one box, the faster `resize`, which averages where it shrinks."""
     turned = reorient(volume, target.affine)
     if not Grid.of(turned).resized(target.shape).matches(target):
         return resample(volume, target, outside)
-    return target.holding(voxels_of(resize(turned, target.shape)))
+    return target.holding(voxels_of(resize(turned, target.shape, averages)))
 
 
 def enlarged(volume: MetaTensor, target: Grid, outside: float) -> MetaTensor:

@@ -76,19 +76,21 @@ class Comparison:
     def by_structure(self) -> dict[str, Any]:
         rows: dict[str, dict[str, Any]] = {}
         for name, mask in self.structures.items():
-            real, synthetic = (dose_levels(self.doses[ct][mask]) for ct in CTS[:2])
+            real, synthetic, water = (dose_levels(self.doses[ct][mask]) for ct in CTS)
             columns = {"real": real, "synthetic": synthetic, "difference": {k: synthetic[k] - real[k] for k in real}}
+            columns["water_only_difference"] = {k: water[k] - real[k] for k in real}
             rows[name] = {"volume_ml": round(int(mask.sum()) * VOXEL_MM**3 / 1000, 2)}
             rows[name] |= {key: {k: round(v, 3) for k, v in levels.items()} for key, levels in columns.items()}
         return rows
 
     def histograms(self) -> tuple[np.ndarray, dict[tuple[str, str], np.ndarray]]:
         """Cumulative DVHs: dose levels, and for each structure and CT the percent of volume that gets as much."""
-        levels = np.arange(0, min(max(self.doses[ct][self.body].max().item() for ct in CTS[:2]), 500) + 1.5, 0.5)
+        levels = np.arange(0, min(max(self.doses[ct][self.body].max().item() for ct in CTS), 500) + 1.5, 0.5)
         return levels, {
             (name, ct): 100 - 100 * np.searchsorted(np.sort(self.doses[ct][mask]), levels) / int(mask.sum())
+            for cts in (CTS[:2], CTS[2:])
             for name, mask in self.structures.items()
-            for ct in CTS[:2]
+            for ct in cts
         }
 
 

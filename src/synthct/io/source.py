@@ -1,11 +1,12 @@
 """What a run is given: files, and what the user says about them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from monai.data import MetaTensor
 from pydicom import Dataset
 
 from synthct.core.errors import Refusal
@@ -13,13 +14,15 @@ from synthct.core.folders import files_under
 from synthct.core.site_settings import SeriesSettings
 from synthct.io.dicom.files import check_one_patient, no_images, read_images
 from synthct.io.dicom.selection import BY_OPTION, Advice, is_of_series
+from synthct.io.dicom.stacks import Stack
+from synthct.io.dicom.volume import read_stack
 from synthct.io.pictures import is_picture
-from synthct.io.volume_files import find_volume, is_volume_file
+from synthct.io.volume_files import find_volume, is_volume_file, read_volume
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """Files and folders. Their headers are read once, however many bundles ask.
+    """Files and folders. Their headers and voxels are read once, however many bundles ask.
 
     Args:
         series: a number, label or UID; for an input of several channels, one for each, with commas between.
@@ -39,6 +42,7 @@ class Source:
     advice: Advice = BY_OPTION
     belongs: Callable[[Dataset], bool] = lambda image: True
     dicom_only: bool = False
+    _volumes: dict[Hashable, MetaTensor] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not all(map(os.path.lexists, self.paths)):
@@ -59,6 +63,17 @@ class Source:
         if not self.images:
             raise no_images(self.files)
         return self.images
+
+    def volume_of(self, stack: Stack) -> MetaTensor:
+        return self._once((stack.header.get("Modality"), stack.label), lambda: read_stack(stack))
+
+    def volume_in(self, file: Path) -> MetaTensor:
+        return self._once(file, lambda: read_volume(file))
+
+    def _once(self, key: Hashable, read: Callable[[], MetaTensor]) -> MetaTensor:
+        if key not in self._volumes:
+            self._volumes[key] = read()
+        return self._volumes[key]
 
     @property
     def named_series(self) -> Sequence[str | None]:

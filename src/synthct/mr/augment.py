@@ -68,10 +68,13 @@ class RandomPatch(Transform):
             matrix = matrix @ slant @ stretch @ slant.T
         return matrix
 
-    def _warp(self, pair: np.ndarray) -> Tensor:
+    def _warp(self, pair: np.ndarray, towards: Tensor | None = None) -> Tensor:
+        """`towards` is a voxel that the patch should show."""
         shape, size = torch.tensor(pair.shape[1:]), torch.tensor(self.size)
         play = ((shape - size) / 2).clamp_min(0) + size / 10
         centre = (shape - 1) / 2 + play * (2 * torch.rand(len(size)) - 1)
+        if towards is not None:
+            centre = centre.clamp(towards - size / 4, towards + size / 4)
         offsets = torch.stack(torch.meshgrid(*(torch.arange(n) - (n - 1) / 2 for n in self.size), indexing="ij"))
         offsets += smooth_field(len(size), self.size, knots=5) * uniform(0, 0.02) * size.min()
         points = offsets.movedim(0, -1) @ self._matrix().T + centre

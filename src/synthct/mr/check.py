@@ -22,6 +22,7 @@ from synthct.io.cases import patient_of
 from synthct.mr.diffusion.inferer import DiffusionInferer
 from synthct.mr.features import TISSUE_ABOVE, around, describe, flat_share, samples_of
 from synthct.mr.intensity import ENVELOPE_CELL_MM, envelope, relative_to_tissue
+from synthct.mr.outline import outline_problem
 
 FITTED = Path("models/input_check.pt")
 SHRINKAGE = 0.01
@@ -51,6 +52,18 @@ class Gaussian(NamedTuple):
         centred = features - self.mean
         return (centred @ self.precision * centred).mean(1).sqrt().median().item()
 
+    def direction_to(self, other: "Gaussian") -> Tensor:
+        """Fisher's discriminant, scaled so that this mean lies at 0 and the other at 1."""
+        covariance = torch.linalg.inv(self.precision.double()) + torch.linalg.inv(other.precision.double())
+        step = (other.mean - self.mean).double()
+        direction = torch.linalg.solve(covariance, step)
+        return (direction / (direction @ step)).float()
+
+
+def otherness_of(features: Tensor, mean: Tensor, to_others: Tensor) -> float:
+    """1 halfway from the training data to the other body regions."""
+    return 2 * ((features - mean) @ to_others).mean().item()
+
 
 @dataclass
 class InputCheck:
@@ -61,6 +74,7 @@ class InputCheck:
         max_spacing_mm: the coarsest voxels that are accepted, from the finest axis to the coarsest.
         max_length_mm: the longest body that is accepted.
         hangs_from_vertex: whether what lies further below the top than in training is unreliable, as a neck is.
+        needs_whole_outline: whether to refuse a field of view that cuts the body at its sides, front or back.
         max_flat_share: how much of the tissue may have one brightness, as nearly all has in a CT. Training
             images with more raise it.
         lead: see `Check`. The default suits a varied region such as the limbs, whose check passes much else.
@@ -74,6 +88,7 @@ class InputCheck:
     hangs_from_vertex: bool = False
     max_flat_share: float = 1.0
     lead: float = 1.45
+    needs_whole_outline: bool = False
 
     advice: ClassVar = (
         "It may be another body part or contrast. Give a suitable scan, fine-tune a bundle, or use --force."
@@ -91,14 +106,21 @@ class InputCheck:
 
     def __call__(self, prepared: Prepared, network: nn.Module) -> Verdict:
         mr = prepared.image.as_subclass(Tensor)
-        distance = Gaussian(self.fitted["mean"], self.fitted["precision"]).distance(self._describe(mr, network))
+        features = self._describe(mr, network)
+        distance = Gaussian(self.fitted["mean"], self.fitted["precision"]).distance(features)
         ood_score = distance / (self.margin * self.fitted["usual_distance"].item())
         problem = None
         if not ood_score <= 1:
             problem = f"it does not look like the training images ({ood_score:.2f} times the limit)"
+        if "to_others" in self.fitted:
+            otherness = otherness_of(features, self.fitted["mean"], self.fitted["to_others"])
+            if otherness > max(1, ood_score):
+                ood_score, problem = otherness, f"it looks like another body region ({otherness:.2f} times the limit)"
         max_flat_share = max(self.max_flat_share, float(self.fitted.get("flat_share", 0)) + FLAT_MARGIN)
         if max_flat_share < 1 and flat_share(brightest(mr)) > max_flat_share:
             problem = "its tissues are all of one brightness, as in a CT"
+        if self.needs_whole_outline:
+            problem = outline_problem(brightest(mr), Grid.of(prepared.image).spacing_mm) or problem
         return Verdict(round(ood_score, 3), self.screen(prepared.exam).problem or problem)
 
     def _coverage_problem(self, mr: MetaTensor) -> str | None:
@@ -138,8 +160,12 @@ class InputCheck:
         samples = samples_of(mr, len(self.inferer.window))
         return torch.stack([describe(sample, network, self.inferer.diffusion) for sample in samples])
 
-    def fit(self, network: nn.Module, dataset: Any, samples: int, root: Path) -> None:
-        """Record in the bundle at `root` what a training set looks like to `network`."""
+    def fit(self, network: nn.Module, dataset: Any, samples: int, root: Path, is_fine_tuned: bool) -> None:
+        """Record in the bundle at `root` what a training set looks like to `network`.
+
+        A network that learnt many contrasts finds little strange, so the data set may add patches of other body
+        regions to refuse. Without them, a fine-tuned network keeps what its parent knew of those.
+        """
         torch.manual_seed(0)
         network = tuned_copy(network, choose_dtype("auto", next(network.parameters()).device))
         indices = range(0, len(dataset), -(-len(dataset) // MAX_FITTED_CASES))
@@ -166,7 +192,14 @@ class InputCheck:
                 others = Gaussian.of(torch.cat([f[i] for f in (plain, varied) for i in f if folds[i] != fold]))
                 distances += [others.distance(plain[i]) for i in plain if folds[i] == fold]
             usual_distance = np.quantile(distances, 0.95)
-        fitted = Gaussian.of(torch.cat([*plain.values(), *varied.values()]))._asdict()
+        own = Gaussian.of(torch.cat([*plain.values(), *varied.values()]))
+        fitted = own._asdict()
+        if unlike := [describe(p, network, self.inferer.diffusion) for p in dataset.other_regions(samples // 3)]:
+            fitted["to_others"] = own.direction_to(Gaussian.of(torch.stack(unlike)))
+        elif is_fine_tuned and (Path(self.bundle_root) / FITTED).is_file() and "to_others" in self.fitted:
+            # Not if the new data itself lies near them, as another modality or region may.
+            if max(otherness_of(case, own.mean, self.fitted["to_others"]) for case in plain.values()) < 0.75:
+                fitted["to_others"] = self.fitted["to_others"]
         usual = {"usual_distance": usual_distance, "height_voxels": np.median(heights) if heights else math.inf}
         usual["flat_share"] = np.nanmax(flat_shares)
         torch.save({**fitted, **{key: torch.tensor(float(value)) for key, value in usual.items()}}, root / FITTED)

@@ -19,6 +19,7 @@ from synthct.core.hounsfield import AIR_HU, looks_like_hu
 from synthct.core.site_settings import SeriesSettings
 from synthct.core.validation import Declaration, Pattern
 from synthct.io.cases import Case, check_is_hu, read_part, read_reference
+from synthct.io.dicom.contrast import IN_WORDS, Contrast, contrast_of
 from synthct.io.dicom.quality import source_notes
 from synthct.io.dicom.selection import (
     NOT_ANATOMY,
@@ -28,7 +29,7 @@ from synthct.io.dicom.selection import (
     choose_stack,
     has_tags,
 )
-from synthct.io.dicom.volume import read_stack
+from synthct.io.dicom.stacks import Stack
 from synthct.io.scans import file_named, read_patients_ct
 from synthct.io.source import Source
 from synthct.io.volume_files import read_volume
@@ -53,6 +54,7 @@ class Channel(Declaration):
         name: the stem of its file in a data set.
         file_name_pattern: the words that mark it among an export's volume files; by default its name.
         require: by DICOM keyword, patterns of which a series must match at least one.
+        contrasts: those that the bundle was measured on, the best first. Series of any other are dropped.
         prefer_description: if any series matches, only those are kept.
         skip_description: series that match are dropped, beside those that show no anatomy.
         skip_image_types: series with one of these are dropped, beside those that show no anatomy.
@@ -61,6 +63,7 @@ class Channel(Declaration):
     name: str = Field(pattern=r"^[a-z][a-z0-9_]*$")
     file_name_pattern: Pattern | None = None
     require: Mapping[str, Pattern] = {}
+    contrasts: Sequence[Contrast] = ()
     prefer_description: Pattern | None = None
     skip_description: Pattern | None = None
     skip_image_types: Sequence[str] = ()
@@ -82,7 +85,16 @@ class Channel(Declaration):
             types if site.skip_image_types is None else site.skip_image_types,
             self.prefer_description,
             self.require,
+            contrasts=self.contrasts,
+            skips_other_contrasts=site.skip_description is None,
         )
+
+    def notes(self, stack: Stack) -> list[str]:
+        if not self.contrasts or (contrast := contrast_of(stack)) in (None, self.contrasts[0]):
+            return []
+        verdict = f"is more accurate on {IN_WORDS[self.contrasts[0]]}"
+        verdict = verdict if contrast in self.contrasts else "was not measured on that"
+        return [f"The series is a {IN_WORDS[contrast]}. The bundle {verdict}."]
 
     def at_site(self, site: SeriesSettings) -> "Channel":
         """The declaration that chooses, without the site's settings, what this one chose with them."""
@@ -93,6 +105,7 @@ class Channel(Declaration):
             name=self.name,
             file_name_pattern=self.file_name_pattern,
             require=self.require,
+            contrasts=self.contrasts if site.skip_description is None else (),
             prefer_description=site.prefer_description or self.prefer_description,
             skip_description=skipped or None,
             skip_image_types=self.skip_image_types if site.skip_image_types is None else site.skip_image_types,
@@ -142,7 +155,9 @@ class VolumeInput(Declaration):
             return self._read_dicom(source)
         if len(source.paths) > len(self.channels):
             raise Refusal(f"{self._files_needed()} must be the only input, but {len(source.paths)} were given.")
-        return self.exam_of(read_volume(files[0])) if len(self.channels) == 1 else self._read_named(files)
+        if len(self.channels) > 1:
+            return self._read_named(files)
+        return self.exam_of(source.volume_in(files[0]))
 
     def _files_needed(self) -> str:
         return "A volume file" if len(self.channels) == 1 else f"The volume files {self._listed()}"
@@ -167,8 +182,9 @@ class VolumeInput(Declaration):
         if len({stack.header.get("FrameOfReferenceUID") for stack in stacks}) > 1:
             raise Refusal(f"{' and '.join(self.scan_names)} lie in different frames of reference. Give one scan's.")
         sources = tuple({id(image): image for stack in stacks for image in stack.images}.values())
-        exam = self.exam_of(self._joined([read_stack(stack) for stack in stacks]))
-        return replace(exam, sources=sources, notes=tuple(source_notes(list(sources))))
+        exam = self.exam_of(self._joined([source.volume_of(stack) for stack in stacks]))
+        notes = (note for channel, stack in zip(self.channels, stacks, strict=True) for note in channel.notes(stack))
+        return replace(exam, sources=sources, notes=(*notes, *source_notes(list(sources))))
 
     def _joined(self, volumes: Sequence[MetaTensor]) -> MetaTensor:
         for name, volume in zip(self.scan_names, volumes, strict=True):

@@ -52,6 +52,7 @@ class SwinVnet(nn.Module):
         blocks_down, blocks_up: blocks at each level. A level has at most one more going up than down.
         lean: False is the paper's layout. True is made for speed: no group norm (so a voxel's value does
             not depend on far-off air), ReLU, added skips, and patch merging and expansion to resample.
+        batch_norm: keeps a lean network's units alive in training, and costs nothing in inference.
         depth_first: compute with the last axis first. A CPU convolves thin patches twice as fast that way.
         token_mixer: "mlp" puts a token-mixing MLP in the attention's place (the paper's MLP-Vnet).
     """
@@ -68,6 +69,7 @@ class SwinVnet(nn.Module):
         blocks_middle: int,
         lean: bool,
         in_channels: int = 2,
+        batch_norm: bool = False,
         depth_first: bool = False,
         token_mixer: str = "attention",
         mlp_ratio: int = 4,
@@ -94,7 +96,7 @@ class SwinVnet(nn.Module):
             else:
                 mixer = convolution(dims, width, width)
                 nn.init.zeros_(mixer.weight)
-            return TimestepBlock(dims, in_width, width, embedding_width, mixer, lean)
+            return TimestepBlock(dims, in_width, width, embedding_width, mixer, lean, batch_norm)
 
         self.downsample, self.down = nn.ModuleList(), nn.ModuleList()
         skip_widths = []

@@ -9,11 +9,14 @@ from torch import Tensor
 from synthct.bundle.bundle import Bundle
 from synthct.bundle.protocols import Input
 from synthct.core.errors import Refusal
-from synthct.core.grid import Grid, voxels_of
-from synthct.core.hounsfield import AIR_HU
+from synthct.core.grid import Grid, bounding_box, voxels_of
+from synthct.core.hounsfield import AIR_HU, BODY_ABOVE_HU
 from synthct.core.resample import onto
 from synthct.mr.pairing.pair import without_couch
 from synthct.mr.preprocess import ResizeToSpacing
+
+# Voxels of air that are kept around the body in a CT alone.
+AIR_MARGIN = 10
 
 
 def pair_training_array(case: Path, bundle: Bundle) -> Tensor:
@@ -34,4 +37,6 @@ def ct_training_array(ct: MetaTensor, bundle: Bundle) -> Tensor:
     ct, _ = without_couch(ct)
     resize = next(step for step in bundle.component("preprocessing").transforms if isinstance(step, ResizeToSpacing))
     above_air = (voxels_of(resize.change(ct)) - AIR_HU).clamp_min(0)
+    body = bounding_box(above_air > BODY_ABOVE_HU - AIR_HU)
+    above_air = above_air[*(slice(max(0, side.start - AIR_MARGIN), side.stop + AIR_MARGIN) for side in body)]
     return torch.stack([torch.zeros_like(above_air), above_air, torch.ones_like(above_air)])

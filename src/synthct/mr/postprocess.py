@@ -52,8 +52,15 @@ class ClearAir(Transform):
         return {**data, "pred": grid.holding(ct.where(body, AIR_HU)), "findings": findings}
 
 
+@dataclass
 class ToInputGrid(Transform):
-    """Puts `pred` on the grid that the `input` came on."""
+    """Puts `pred` on the grid that the `input` came on.
+
+    Args:
+        averages: False takes a thick slice's middle, for a network that learnt to give the slice's mean there.
+    """
+
+    averages: bool = True
 
     def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
-        return {**data, "pred": onto(data["pred"], Grid.of(data["input"]), AIR_HU)}
+        return {**data, "pred": onto(data["pred"], Grid.of(data["input"]), AIR_HU, self.averages)}

@@ -66,8 +66,8 @@ def write_ct_series(
     site: OutputSettings,
     identity: SeriesIdentity | None = None,
     own_frame: bool = False,
-) -> Grid:
-    """Write `ct`, in HU on any grid, for the patient of `sources`, and give the series' grid.
+) -> MetaTensor:
+    """Write `ct`, in HU on any grid, for the patient of `sources`, and give it on the series' grid.
 
     Args:
         own_frame: whether the CT's coordinates are unrelated to those of its sources.
@@ -111,7 +111,7 @@ def write_ct_series(
     image.RescaleIntercept, image.RescaleSlope, image.RescaleType = INTERCEPT_HU, 1, "HU"
     image.WindowCenter, image.WindowWidth = 40, 400
     write_slices(image, ct, folder, uids, INTERCEPT_HU)
-    return grid
+    return ct
 
 
 def uid_seed(ct: MetaTensor, image: Dataset, sources: list[Dataset], made: Derivation, site: OutputSettings) -> str:
@@ -122,7 +122,7 @@ def uid_seed(ct: MetaTensor, image: Dataset, sources: list[Dataset], made: Deriv
     ]
     source_uids = sorted(str(source.get("SOPInstanceUID")) for source in sources)
     # The number depends on what else the node remembers of the study, and a CT that is made again must keep its UIDs.
-    settings = site.model_dump(exclude={"series_number"})
+    settings = site.model_dump(exclude={"series_number", "structure_set"})
     return repr((voxels, decimals(Grid.of(ct).affine.ravel()), identity, source_uids, made, settings))
 
 

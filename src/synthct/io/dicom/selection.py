@@ -1,5 +1,6 @@
 """Choosing the stack to convert. Where the rules leave a choice, the user makes it."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import numpy as np
 from pydicom import Dataset
 
 from synthct.core.errors import Refusal
+from synthct.io.dicom.contrast import Contrast, contrast_of
 from synthct.io.dicom.frames import strings
 from synthct.io.dicom.listing import listed
 from synthct.io.dicom.quality import corrected_axes
@@ -73,9 +75,21 @@ class SeriesRules:
     wanted_description: str | None = None
     require: Mapping[str, str] = field(default_factory=dict)
     forbid: Mapping[str, str] = field(default_factory=dict)
+    contrasts: Sequence[Contrast] = ()
+    skips_other_contrasts: bool = True
+
+    def rank(self, stack: Stack) -> float:
+        """A series of unknown contrast is most likely the one that the study was made for, so it comes second."""
+        if (contrast := contrast_of(stack)) is None:
+            return 0.5
+        return self.contrasts.index(contrast) if contrast in self.contrasts else math.inf
+
+    def _is_skipped(self, stack: Stack) -> bool:
+        may_skip = self.contrasts and self.skips_other_contrasts and not described_as(stack, self.wanted_description)
+        return bool(may_skip and self.rank(stack) == math.inf) or described_as(stack, self.skip_description)
 
     def narrow(self, stacks: list[Stack]) -> list[Stack]:
-        """Drop what is skipped. Of the rest, keep those preferred by the site, then those the bundles want.
+        """Drop what is skipped. Of the rest, keep those preferred by the site, then those that the bundle wants.
 
         Of a scan that was stored with and without distortion correction, keep the corrected one.
         """
@@ -85,10 +99,13 @@ class SeriesRules:
             if stack.terms.isdisjoint(self.skip_image_types)
             and (not self.require or has_tags(stack.header, self.require, stack.terms))
             and not has_tags(stack.header, self.forbid, stack.terms)
-            and (described_as(stack, self.prefer_description) or not described_as(stack, self.skip_description))
+            and (described_as(stack, self.prefer_description) or not self._is_skipped(stack))
         ]
         for pattern in (self.prefer_description, self.wanted_description):
             stacks = [stack for stack in stacks if described_as(stack, pattern)] or stacks
+        if self.contrasts:
+            best = min(map(self.rank, stacks), default=0)
+            stacks = [stack for stack in stacks if self.rank(stack) == best]
         return [stack for stack in stacks if not any(is_better_corrected(other, stack) for other in stacks)]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,6 +39,8 @@ class DiffusionInferer(Inferer):
             network is 2D and runs along three planes.
         steps, samples: the length of the reverse chain, and how many runs of it are averaged.
         slice_step: a 2D network runs on every nth slice of each plane.
+        axial_only: a 2D network runs on every axial slice, and on no other plane.
+        averages_slabs: a lone slice or thin slab has no other planes, and gets some of the passes below instead.
         quality: "best" averages eight CTs, of the MR mirrored and shifted against the network's strides.
     """
 
@@ -52,6 +55,8 @@ class DiffusionInferer(Inferer):
     slice_step: int = 1
     precision: Precision = "auto"
     quality: Quality = "default"
+    axial_only: bool = False
+    averages_slabs: bool = False
 
     def __post_init__(self) -> None:
         check_quality(self.quality)
@@ -74,27 +79,36 @@ class DiffusionInferer(Inferer):
         dtype = choose_dtype(self.precision, inputs.device)
         network = tuned_copy(network, dtype)
         generator = torch.Generator(inputs.device).manual_seed(self.seed % 2**63)
-        synthesise = self._averaged if self.quality == "best" else self._volume
         cts = torch.full((len(inputs), 1, *inputs.shape[2:]), AIR_HU, device=inputs.device)
         for mr, ct in zip(inputs.as_subclass(Tensor).to(dtype), cts[:, 0], strict=True):
             body = bounding_box(brightest(mr) > 0)
+            passes = self._passes(ct[body].shape)
+            synthesise = partial(self._averaged, passes) if passes > 1 else self._volume
             ct[body] = synthesise(mr[:, *body], network, generator)
         return cts
 
-    def _averaged(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
+    def _passes(self, shape: torch.Size) -> int:
+        if self.quality == "best":
+            return len(BEST_SHIFTS)
+        if not self.averages_slabs or self.steps > 1:
+            return 1
+        # As many as cost no more than the thickest slab's one.
+        return max(1, min(len(BEST_SHIFTS), MIN_SLICE_PIXELS // min(shape)))
+
+    def _averaged(self, passes: int, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
         total = torch.zeros(mr.shape[1:], device=mr.device)
-        for number, shift in enumerate(BEST_SHIFTS):
+        for number, shift in enumerate(BEST_SHIFTS[:passes]):
             flips, margins = [-3] * (number % 2), [shift * (size >= MIN_SLICE_PIXELS) for size in total.shape]
             moved = F.pad(mr.flip(flips), [n for margin in reversed(margins) for n in (margin, 0)])
             total += self._volume(moved, network, generator)[*(slice(margin, None) for margin in margins)].flip(flips)
-        return total / len(BEST_SHIFTS)
+        return total / passes
 
     def _volume(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
         if len(self.window) == 3:
             return self._windows(mr[None], network, generator)[0, 0]
         with share_done("Synthesising") as advance:
             return through_planes(
-                lambda slices: self._windows(slices, network, generator), mr, self.slice_step, advance
+                lambda slices: self._windows(slices, network, generator), mr, self.slice_step, advance, self.axial_only
             )
 
     def _windows(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:

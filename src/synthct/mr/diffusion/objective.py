@@ -5,9 +5,20 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from synthct.core.hounsfield import CtScale
+from synthct.core.randomness import chance
 from synthct.mr.diffusion.process import Estimate, GaussianDiffusion, Step, add_noise, implied_noise
+
+# Where one tissue turns into the next, and over how many HU.
+BONE_EDGE_HU, FAT_EDGE_HU = (200.0, 70.0), (-35.0, 25.0)
+
+
+def tissue_cross_entropy(synthetic_hu: Tensor, real_hu: Tensor, edge_hu: tuple[float, float]) -> Tensor:
+    """For each voxel, of lying above the edge. It is least where the two agree, so it adds no bias there."""
+    synthetic, real = ((hu - edge_hu[0]) / edge_hu[1] for hu in (synthetic_hu, real_hu))
+    return F.binary_cross_entropy_with_logits(synthetic, real.sigmoid(), reduction="none")
 
 
 def variational_bits(step: Step, estimate: Estimate, clean: Tensor, noisy: Tensor) -> Tensor:
@@ -24,19 +35,24 @@ class DiffusionObjective:
     """L1 on the diffusion's target plus the variational term, for a batch of `image`, `label` and `weight`.
 
     Args:
-        noisiest_share: the share of samples drawn at the last timestep, the only one that one-step
+        noisiest_share: the share of batches drawn at the last timestep, the only one that one-step
             inference uses. The rest are uniform over the chain. The paper has 0.
+        bone_term_weight, fat_term_weight: of `tissue_cross_entropy`. Under L1 alone, a voxel of the wrong tissue
+            pulls on the network no harder than one that is off by noise.
     """
 
     diffusion: GaussianDiffusion
     ct_scale: CtScale
     noisiest_share: float = 0.0
     variance_weight: float = 0.05
+    bone_term_weight: float = 0.0
+    fat_term_weight: float = 0.0
 
     def __call__(self, network: nn.Module, batch: dict[str, Tensor]) -> Tensor:
         diffusion, clean = self.diffusion, self.ct_scale.from_hu(batch["label"])
-        timestep = torch.randint(diffusion.timesteps, (len(clean),))
-        timestep[torch.rand(len(clean)) < self.noisiest_share] = diffusion.timesteps - 1
+        # A batch that shares its timestep trains a fifth faster.
+        noisiest = torch.tensor([diffusion.timesteps - 1])
+        timestep = noisiest if chance(self.noisiest_share) else torch.randint(diffusion.timesteps, (len(clean),))
         step = Step(diffusion.alpha_bar(timestep, clean), diffusion.alpha_bar(timestep - 1, clean))
         noise = torch.randn_like(clean)
         noisy = add_noise(clean, noise, step.alpha_bar)
@@ -48,4 +64,9 @@ class DiffusionObjective:
             loss = (estimate.clean - clean).abs()
         if diffusion.learned_variance:
             loss = loss + self.variance_weight * variational_bits(step, estimate, clean, noisy)
+        for weight, edge_hu in ((self.bone_term_weight, BONE_EDGE_HU), (self.fat_term_weight, FAT_EDGE_HU)):
+            if weight:
+                loss = loss + weight * tissue_cross_entropy(
+                    self.ct_scale.to_hu(estimate.clean), batch["label"], edge_hu
+                )
         return (loss * batch["weight"]).mean()

@@ -50,9 +50,11 @@ def along_axis(model: SliceModel, mr: Tensor, axis: int, step: int, advance: Cal
     return ct.movedim(0, axis)
 
 
-def through_planes(model: SliceModel, mr: Tensor, step: int, advance: Callable[[float], None]) -> Tensor:
+def through_planes(
+    model: SliceModel, mr: Tensor, step: int, advance: Callable[[float], None], axial_only: bool = False
+) -> Tensor:
     """The median of the planes, which outvotes the one that grazes the skull or lies between its slices."""
-    axes = slice_axes(mr.shape[1:])
+    axes = [2] if axial_only else slice_axes(mr.shape[1:])
     if len(axes) == 1:
         return along_axis(model, mr, axes[0], 1, advance)
     return median_of_three(*(along_axis(model, mr, axis, step, lambda n: advance(n / 3)) for axis in axes))

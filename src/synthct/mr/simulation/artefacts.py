@@ -2,18 +2,18 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from synthct.core.filters import ramp
+from synthct.core.filters import blurred, ramp
 from synthct.core.randomness import chance, log_uniform, one_of, uniform
 from synthct.mr.simulation.canvas import Canvas
 
 
-def with_coil_profile(image: Tensor, canvas: Canvas) -> Tensor:
+def with_coil_profile(image: Tensor, canvas: Canvas, strength: float) -> Tensor:
     """A smooth bias, a steady fall across the body, or a signal that fades where the coil ends."""
-    log_gain = canvas.field(120) * uniform(0, 0.22)
-    if chance(0.25):
-        log_gain += canvas.slope() / uniform(110, 400)
+    log_gain = canvas.field(120) * uniform(0, 0.22) + uniform(-0.25, 0.25)
+    if chance(0.25 * strength):
+        # The bright side sets a scan's scale, and may lie outside the patch.
+        log_gain += (canvas.slope() + uniform(-80, 30) * strength) / log_uniform(110, 400) * strength**0.5
     if chance(0.15):
         half_mm = canvas.shape[0] * canvas.spacing_mm[0] / 2
         log_gain -= ramp(canvas.slope(), *(start := uniform(0, half_mm), start + uniform(30, 90))) * uniform(0.7, 2)
@@ -30,11 +30,15 @@ def with_markers(image: Tensor, near_skin: Tensor, canvas: Canvas) -> Tensor:
     return image
 
 
-def in_thick_slices(image: Tensor, canvas: Canvas) -> Tensor:
-    """Slices 1.3 to 7 mm apart across one axis, interpolated back as preprocessing does."""
-    thick, axis = list(canvas.shape), one_of(len(canvas.shape))
-    thick[axis] = max(1, round(thick[axis] * min(1, canvas.spacing_mm[axis] / uniform(1.3, 7))))
-    return canvas.resized(F.interpolate(image[None, None], thick, mode="area")[0, 0])
+def thick_slices(canvas: Canvas) -> tuple[Canvas, list[float]]:
+    """Slices up to 8 mm apart across one axis, often with gaps: their grid, and their profile's sigma in pixels."""
+    dims = len(canvas.shape)
+    axis = dims - 1 if chance(0.4) else one_of(dims)  # most scans are axial
+    shape, sigmas = list(canvas.shape), [0.01] * dims
+    shape[axis] = max(1, round(shape[axis] * min(1, canvas.spacing_mm[axis] / uniform(1.5, 8))))
+    pixels = canvas.shape[axis] / shape[axis]
+    sigmas[axis] += (max(0, (pixels * uniform(0.7, 1)) ** 2 - 1) / 12) ** 0.5
+    return canvas.divided(tuple(shape)), sigmas
 
 
 def with_ghosts(image: Tensor) -> Tensor:
@@ -50,17 +54,22 @@ def with_rician_noise(image: Tensor, canvas: Canvas) -> Tensor:
     level = float(image[image > 0.1].median().nan_to_num(1).clamp(0.5, 1))
     noise = torch.randn(2, *canvas.shape)
     if chance(0.5):  # resampled noise has a grain
-        noise = canvas.blurred(noise, uniform(0.4, 0.9) * canvas.spacing_mm[0])
+        noise = canvas.blurred(noise, uniform(0.4, 0.9) * min(canvas.spacing_mm))
     real, imaginary = noise * (log_uniform(0.01, 0.17) * level / noise.std())
     return torch.hypot(image + real, imaginary)
 
 
-def corrupted(image: Tensor, air: Tensor, canvas: Canvas) -> Tensor:
-    image = with_coil_profile(image.clamp_min(1e-6) ** log_uniform(0.8, 1.25), canvas) * log_uniform(0.78, 1.28)
+def scanned(image: Tensor, hu: Tensor, air: Tensor, canvas: Canvas, coil_strength: float) -> tuple[Tensor, Tensor]:
+    """The MR with artefacts, and the CT that it should give, which is as thick as its slices."""
+    image = with_coil_profile(image.clamp_min(1e-6) ** log_uniform(0.8, 1.25), canvas, coil_strength)
     if chance(0.1):
         image = with_markers(image, air & (canvas.blurred((~air).float(), 10.0) > 0.005), canvas)
     if chance(0.2):
         image = with_ghosts(image)
-    if chance(0.5):
-        image = with_rician_noise(image, canvas)
-    return in_thick_slices(image, canvas) if chance(0.3) else image
+    slices = canvas
+    if chance(0.35):
+        slices, sigmas = thick_slices(canvas)
+        image, hu = slices.resized(blurred(image, sigmas)), blurred(hu, sigmas)
+    if chance(0.45):
+        image = with_rician_noise(image, slices)
+    return canvas.resized(image), hu

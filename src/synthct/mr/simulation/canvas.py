@@ -18,6 +18,11 @@ class Canvas:
     def blurred(self, image: Tensor, sigma_mm: float) -> Tensor:
         return blurred(image, [sigma_mm / mm for mm in self.spacing_mm])
 
+    def divided(self, shape: tuple[int, ...]) -> "Canvas":
+        """The same box in another number of pixels."""
+        sides = zip(self.spacing_mm, self.shape, shape, strict=True)
+        return Canvas(shape, tuple(mm * before / after for mm, before, after in sides))
+
     def resized(self, image: Tensor) -> Tensor:
         mode = "bilinear" if len(self.shape) == 2 else "trilinear"
         return F.interpolate(image[None, None], self.shape, mode=mode)[0, 0]

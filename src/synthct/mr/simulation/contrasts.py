@@ -41,7 +41,7 @@ def marrow_level(contrast: Contrast, canvas: Canvas) -> Tensor:
 
 def with_organs(water: Tensor, contrast: Contrast, canvas: Canvas) -> Tensor:
     """What CT does not show: folds of fluid as in the brain, organs and tumours with a dark wall, tendons, texture."""
-    if chance(0.6):
+    if chance(0.45):
         folds, width = canvas.field(uniform(8, 16)).abs_(), uniform(0.05, 0.3)
         region = ramp(canvas.field(70), -0.8, 0)
         water = water * (1 + region * ramp(folds, 0.8, 0.5) * (contrast.grey_matter / contrast.white_matter - 1))
@@ -51,7 +51,7 @@ def with_organs(water: Tensor, contrast: Contrast, canvas: Canvas) -> Tensor:
         content = log_uniform(0.25, 1.2) * max(contrast.fluid, contrast.muscle * 2) * (0.2 * canvas.field(6)).exp()
         water = water.lerp(content, ramp(field, edge, edge + 0.1))
         water = water * (1 - ramp((field - edge).abs_(), uniform(0.05, 0.2), 0.03) * uniform(0, 0.9))
-    if chance(0.5):
+    if chance(0.35):
         lines = ramp(canvas.field(uniform(25, 60)).abs_(), uniform(0.03, 0.12), 0.01) * ramp(canvas.field(30), 0.2, 0.8)
         water = water * (1 - lines * uniform(0.4, 0.95))
     return water * (canvas.field(log_uniform(2, 8)) * uniform(0.02, 0.13)).exp_()
@@ -74,7 +74,7 @@ def drawn(tissues: Tissues, contrast: Contrast, canvas: Canvas) -> Tensor:
         )
     fat = tissues.fat * contrast.fat * (0.08 * canvas.field(8)).exp_() + tissues.marrow * marrow_level(contrast, canvas)
     image = tissues.water * water + (shifted(fat, canvas) if chance(0.4) else fat)
-    if chance(0.35):  # out of phase, fat and water cancel where they meet
+    if chance(0.15):  # out of phase, fat and water cancel where they meet
         image = image * (1 - 4 * tissues.water * tissues.fat * uniform(0.2, 0.9))
     return image
 
@@ -99,3 +99,17 @@ def repainted(t1: Tensor, tissues: Tissues, contrast: Contrast | None, canvas: C
     if chance(0.4):
         image = torch.maximum(image, tissues.marrow * marrow_level(contrast or Contrast.random("t1"), canvas))
     return image
+
+
+def poorly_suppressed(image: Tensor, t1: Tensor, tissues: Tissues, canvas: Canvas) -> Tensor:
+    """Where the field is uneven, fat stays as bright as in the T1."""
+    water = tissues.water > 0.8
+    scale = (image[water].median() / t1[water].median().clamp_min(0.05)).nan_to_num(1)
+    failing = ramp(canvas.field(log_uniform(20, 150)), *(edge := uniform(0, 1.2), edge + uniform(0.2, 1)))
+    return image.lerp(torch.maximum(image, t1 * scale), failing)
+
+
+def darkened_by_ct(t1: Tensor, tissues: Tissues) -> Tensor:
+    """Fat suppression where the CT has fat. Unlike `repainted`, it spares what is bright for another reason."""
+    fat = ramp(tissues.fat, 0, uniform(0.3, 0.9)) + tissues.marrow * uniform(0, 1) ** 2
+    return t1 * (1 - fat.clamp_max_(1) * uniform(0.65, 0.95))

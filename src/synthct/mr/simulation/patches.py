@@ -1,25 +1,52 @@
 """Training patches whose MR is simulated, or is a real one in another contrast, with artefacts on both."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
 from monai.transforms import Compose
 from torch import Tensor
+from torch.utils.data import default_collate
 
 from synthct.core.errors import Refusal
+from synthct.core.filters import ramp
 from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU
 from synthct.core.randomness import chance, one_of, uniform
 from synthct.mr.augment import DARK, OUTSIDE_WEIGHT, RandomPatch
 from synthct.mr.diffusion.planes import slice_axes
 from synthct.mr.intensity import compress, envelope, expand, relative_to_tissue
 from synthct.mr.preprocess import NormaliseToTissue, ResizeToSpacing
-from synthct.mr.simulation.artefacts import corrupted
+from synthct.mr.simulation.artefacts import scanned
 from synthct.mr.simulation.canvas import Canvas
-from synthct.mr.simulation.contrasts import LEVELS, Contrast, drawn, repainted, with_organs
+from synthct.mr.simulation.contrasts import (
+    LEVELS,
+    Contrast,
+    darkened_by_ct,
+    drawn,
+    poorly_suppressed,
+    repainted,
+    with_organs,
+)
 from synthct.mr.simulation.tissues import Tissues, tissues_of
+from synthct.mr.simulation.trunk import FAT_HU, drawn_trunk, with_more_fat
 
-MAX_SLICE_MM = 6.0
+MAX_TILT = 0.35
+
+
+def tilted_slices(slices: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """From (channels, slices, A, B), parallel cuts through these slices' middles, as (channels * cuts, A, B)."""
+    rows = np.arange(slices.shape[2])
+    depth = (numbers[:, None] + uniform(-MAX_TILT, MAX_TILT) * (rows - rows.mean())).clip(0, slices.shape[1] - 1)
+    before, after = (torch.tensor(slices[:, near(depth).astype(int), rows]).float() for near in (np.floor, np.ceil))
+    return before.lerp_(after, torch.tensor(depth % 1).float()[..., None]).flatten(0, 1).numpy()
+
+
+def some_bone(above_air: np.ndarray) -> Tensor | None:
+    """A random voxel of bone, if a few hundred tries find one."""
+    voxels = (torch.rand(300, 3) * torch.tensor(above_air.shape)).long()
+    bone = voxels[above_air[*voxels.T.numpy()] > BONE_ABOVE_HU - AIR_HU]
+    return bone[0] if len(bone) else None
 
 
 @dataclass(kw_only=True)
@@ -31,12 +58,20 @@ class SimulatedPatch(RandomPatch):
         contrasts: how often each contrast is drawn. The real pairs must be T1, unless this has only `t1`.
         learnt_share: how often a CT gets the MR that a network learnt from the pairs, and not one drawn by rules.
         bone_weight: how much more an error counts in bone.
+        is_trunk: draw by the rules for a trunk, and vary the patient's build.
+        axial_share: how often a 2D patch is axial. The rest are of any plane.
+        max_slice_mm: the thickest slice that a 2D patch of a CT is averaged over.
+        tiles_crops: fill a 2D patch with four of half its size, where the pairs are crops much smaller than it.
     """
 
     preprocessing: Compose
     contrasts: dict[str, float] = field(default_factory=lambda: {"t1": 1.0})
     learnt_share: float = 0.0
     bone_weight: float = 0.0
+    is_trunk: bool = False
+    axial_share: float = 0.0
+    max_slice_mm: float = 6.0
+    tiles_crops: bool = False
 
     def __post_init__(self) -> None:
         if not self.contrasts or self.contrasts.keys() - LEVELS.keys():
@@ -46,42 +81,73 @@ class SimulatedPatch(RandomPatch):
         self.tissue_quantile = steps[NormaliseToTissue].tissue_quantile
 
     def __call__(self, pair: np.ndarray, is_simulated: bool = False) -> dict[str, Tensor]:
-        mr, above_air, inside = self._cut_off(self._warp(self._slices(pair, is_simulated))).unflatten(0, (3, -1))
+        # A few simulated patches are tiled too, so that seams do not tell real from simulated.
+        if self.tiles_crops and (not is_simulated or chance(0.15)):
+            return self._tiled(pair, is_simulated)
+        # Much of a CT is air, or soft tissue that the pairs show better.
+        bone = some_bone(pair[1]) if is_simulated and chance(0.5 if len(self.size) == 3 else 0.85) else None
+        patch = self._warp(pair, bone) if len(self.size) == 3 else self._warp(self._slices(pair, is_simulated, bone))
+        mr, above_air, inside = self._cut_off(patch).unflatten(0, (3, -1))
         slices_hu, mr, inside = above_air.clamp_min(0) + AIR_HU, mr.mean(0), inside.mean(0) > 0.5
+        if self.is_trunk and is_simulated and chance(0.35):
+            slices_hu, mr = self._heavier(slices_hu, mr)
         hu, relative = slices_hu.mean(0), expand(mr.clamp_min(0))
-        weight = torch.where(inside, 1 + self.bone_weight * (hu > BONE_ABOVE_HU), OUTSIDE_WEIGHT * (relative < DARK))
-        image = corrupted(self._scan(relative, slices_hu, is_simulated), (hu < -900) & (relative < DARK), self.canvas)
+        is_dark = relative < DARK
+        image = self._scan(relative, slices_hu, is_simulated)
+        image, hu = scanned(image, hu, (hu < -900) & is_dark, self.canvas, self.intensity_strength)
+        weight = torch.where(inside, 1 + self.bone_weight * (hu > BONE_ABOVE_HU), OUTSIDE_WEIGHT * is_dark)
         return {"image": self._as_prepared(image)[None], "label": hu[None], "weight": weight[None]}
 
-    def _slices(self, pair: np.ndarray, is_simulated: bool) -> np.ndarray:
-        """For a 2D patch, one slice; or of a CT, often three across a thick slice. They go into the channels."""
-        if len(self.size) == 3:
-            return pair
+    def _tiled(self, pair: np.ndarray, is_simulated: bool) -> dict[str, Tensor]:
+        tile = replace(self, size=[side // 2 for side in self.size], tiles_crops=False)
+        tiles = default_collate([tile(pair, is_simulated) for _ in range(4)])
+        return {
+            key: four.unflatten(0, (2, 2)).permute(2, 0, 3, 1, 4).reshape(1, *self.size) for key, four in tiles.items()
+        }
+
+    def _heavier(self, slices_hu: Tensor, mr: Tensor) -> tuple[Tensor, Tensor]:
+        """The learnt MR, if there is one, gets its own fat's signal where the CT gains fat."""
+        heavier, is_fat = with_more_fat(slices_hu, self.canvas), (slices_hu.mean(0) - FAT_HU).abs() < 40
+        filled = compress(expand(mr[is_fat].median().nan_to_num()) * ramp(heavier.mean(0), AIR_HU, FAT_HU))
+        return heavier, mr.where((heavier == slices_hu).all(0), filled)
+
+    def _slices(self, pair: np.ndarray, is_simulated: bool, through: Tensor | None) -> np.ndarray:
+        """One slice; or of a CT, a tilted one, and often three across a thick slice. They go into the channels."""
         axes = slice_axes(torch.Size(pair.shape[1:]))
-        slices = np.moveaxis(pair, 1 + axes[one_of(len(axes))], 1)
-        # The fuller of two, because many slices of a CT only graze the body.
-        middle = max((one_of(slices.shape[1]) for _ in range(2)), key=lambda n: (slices[1, n, ::4, ::4] > 500).sum())
-        step = round(uniform(0, MAX_SLICE_MM / 3) / self.canvas.spacing_mm[0]) * (is_simulated and chance(0.4))
-        numbers = np.unique((middle + step * np.arange(-1, 2)).clip(0, slices.shape[1] - 1))
-        return np.concatenate([channel[numbers] for channel in slices])
+        axis = 2 if self.axial_share and chance(self.axial_share) and pair.shape[3] > 1 else axes[one_of(len(axes))]
+        place = [one_of(size) for size in pair.shape[1:]] if through is None else through.tolist()
+        slices, middle = np.moveaxis(pair, 1 + axis, 1), place.pop(axis)
+        if not is_simulated:
+            return slices[:, middle]
+        widths = [side * 3 // 2 for side in self.size]
+        starts = [max(0, min(at - w // 2, n - w)) for at, w, n in zip(place, widths, slices.shape[2:], strict=True)]
+        slices = slices[:, :, *(slice(start, start + w) for start, w in zip(starts, widths, strict=True))]
+        step = uniform(1, self.max_slice_mm / 3) / self.canvas.spacing_mm[0]
+        return tilted_slices(slices, middle + step * (np.arange(-1, 2) if chance(0.4) else np.zeros(1)))
 
     def _scan(self, t1: Tensor, slices_hu: Tensor, is_simulated: bool) -> Tensor:
         names, shares = list(self.contrasts), torch.tensor(list(self.contrasts.values()), dtype=torch.float32)
         name = names[int(shares.multinomial(1))]
-        if name == "t1" and not is_simulated and chance(0.6):
+        if name == "t1" and not is_simulated and chance(0.7):
             return t1
         tissues, contrast = tissues_of(slices_hu, self.canvas), Contrast.random(name)
-        if is_simulated and not chance(self.learnt_share):
-            return self._normalised(drawn(tissues, contrast, self.canvas))
-        if is_simulated:
-            t1 = self._with_detail(t1, tissues)
-        image = repainted(t1, tissues, None if name == "t1" else contrast, self.canvas)
+        if name == "t1_fat_suppressed" and not is_simulated and chance(0.5):
+            image = darkened_by_ct(t1, tissues)
+        elif is_simulated and not chance(self.learnt_share):
+            rules = partial(drawn_trunk, hu=slices_hu.mean(0)) if self.is_trunk else drawn
+            image = rules(tissues, contrast=contrast, canvas=self.canvas)
+        else:
+            t1 = self._with_detail(t1, tissues, Contrast.random("t1")) if is_simulated else t1
+            image = repainted(t1, tissues, None if name == "t1" else contrast, self.canvas)
+            if name != "t1" and chance(0.3):  # a tumour that a T1 hides is bright in other contrasts
+                image = self._with_detail(image, tissues, contrast)
+        if name.endswith("fat_suppressed") and t1.any() and chance(0.6):
+            image = poorly_suppressed(image, t1, tissues, self.canvas)
         return self._normalised(image)
 
-    def _with_detail(self, learnt: Tensor, tissues: Tissues) -> Tensor:
+    def _with_detail(self, image: Tensor, tissues: Tissues, contrast: Contrast) -> Tensor:
         """A network that is trained on L1 draws only the median of what a CT leaves open."""
-        organs = with_organs(torch.ones_like(learnt), Contrast.random("t1"), self.canvas)
-        return learnt * (1 + tissues.water * (organs - 1))
+        return image * (1 + tissues.water * (with_organs(torch.ones_like(image), contrast, self.canvas) - 1))
 
     def _normalised(self, image: Tensor) -> Tensor:
         if (image > 0.05).float().mean() < 0.02:

@@ -29,7 +29,9 @@ def draw_histograms(comparison: Comparison) -> Image.Image:
     for number, name in enumerate(comparison.structures):
         lines += axes.plot(levels, curves[name, "real"], color=f"C{number}", linewidth=1)
         axes.plot(levels, curves[name, "synthetic"], color=f"C{number}", linestyle=(0, (2, 3)), linewidth=2.2)
-    axes.set(xlabel="Dose, % of the target's mean", ylabel="Volume, %", title="Solid: real CT. Dashed: synthetic CT.")
+        axes.plot(levels, curves[name, "water"], color=f"C{number}", linestyle=":", linewidth=1)
+    title = "Solid: real CT. Dashed: synthetic CT. Dotted: water only."
+    axes.set(xlabel="Dose, % of the target's mean", ylabel="Volume, %", title=title)
     legend = axes.legend(
         lines[:24], [f" {name[:30]}" for name in comparison.structures][:24], loc=2, bbox_to_anchor=(1, 1)
     )
@@ -57,6 +59,13 @@ def draw_doses(comparison: Comparison) -> Image.Image:
     return sheet(list(zip(*columns, strict=True)), title)
 
 
+def level_cells(row: dict[str, Any]) -> list[str]:
+    return [
+        f"{dose:.1f} ({row['difference'][level]:+.2f}; {row['water_only_difference'][level]:+.2f})"
+        for level, dose in row["real"].items()
+    ]
+
+
 def dose_page(comparison: Comparison, result: dict[str, Any]) -> str:
     scores = [[label, result[key], result["water_only"][key]] for key, label in SCORES.items()]
     facts = [
@@ -71,17 +80,15 @@ def dose_page(comparison: Comparison, result: dict[str, Any]) -> str:
     if sparse := result["filled_between_slices"]:
         facts.append(["Contoured only every few slices, and filled in between", ", ".join(sparse)])
     skipped = [[name, f"{reason[0].upper()}{reason[1:]}."] for name, reason in result["skipped_structures"].items()]
-    rows = [
-        [name, f"{row['volume_ml']:.1f}", *(f"{row['real'][k]:.1f} ({row['difference'][k]:+.2f})" for k in row["real"])]
-        for name, row in result["structures"].items()
-    ]
+    rows = [[name, f"{row['volume_ml']:.1f}", *level_cells(row)] for name, row in result["structures"].items()]
     return page(
         "Dose on the real and the synthetic CT",
         [
             "<p>A generic pencil-beam model, for comparing two CTs. It is not a treatment's dose.</p>",
             table(["Against the real CT", "Synthetic CT", "Water in the same outline"], scores),
             "<h2>Set-up</h2>" + table([], facts),
-            "<h2>Structures</h2><p>Dose on the real CT, and the difference, in % of the target's mean.</p>",
+            "<h2>Structures</h2><p>Dose on the real CT, in % of the target's mean. In brackets are the differences "
+            "for the synthetic CT and for water only.</p>",
             table(["Structure", "Volume, ml", "Mean", "D95", "D99", "D2"], rows),
             "<h2>Skipped structures</h2>" + table(["Structure", "Why"], skipped) if skipped else "",
             image_tag(draw_histograms(comparison), "Dose-volume histograms"),

@@ -57,8 +57,13 @@ def prepare_unpaired(source: Source, folder: Path) -> str:
 def bundle_to_follow(bundle: str | Path | None, declared: str | Path | None, ct_only: bool) -> Bundle:
     if ct_only and (bundle or declared):
         raise Refusal("--ct-only prepares for the radiograph model, so it takes no --bundle or --input.")
-    default = "xray_to_ct_chest" if ct_only else "mr_to_ct_head"
-    return Bundle(bundle or default, changes={"input": read_shipped("input", declared) if declared else {}})
+    name = bundle or ("xray_to_ct_chest" if ct_only else "mr_to_ct_head")
+    changes = dict(read_shipped("input", declared or "t1")) if declared or not (bundle or ct_only) else {}
+    channels = Bundle(name).config["input"].get("channels", ())
+    if "channels" not in changes and any("contrasts" in channel for channel in channels):
+        # A data set has one contrast, and a bundle that is trained on it can claim no other.
+        changes["channels"] = [channel | {"contrasts": channel.get("contrasts", [])[:1]} for channel in channels]
+    return Bundle(name, changes={"input": changes})
 
 
 def input_record(followed: Bundle, site: SeriesSettings, with_region: bool) -> dict[str, Any]:

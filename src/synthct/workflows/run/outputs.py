@@ -4,6 +4,7 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
+from monai.data import MetaTensor
 
 from synthct.bundle.values import SyntheticCt
 from synthct.core.grid import Grid
@@ -13,10 +14,12 @@ from synthct.core.site_settings import OutputSettings
 from synthct.io.dicom.companions import write_encapsulated_pdf, write_parametric_map
 from synthct.io.dicom.ct_series import FAILED_CHECK, Derivation, SeriesIdentity, write_ct_series
 from synthct.io.dicom.quiet import quiet_pydicom
+from synthct.io.dicom.rt_structures import write_structure_set
 from synthct.io.volume_files import SYNTHETIC, write_volume
 from synthct.report.content import Report
 from synthct.report.html import report_page
 from synthct.report.sheet import report_pdf
+from synthct.workflows.run.regions import regions_of
 from synthct.workflows.run.status import (
     DICOM_PDF,
     DICOM_RESULT,
@@ -26,6 +29,7 @@ from synthct.workflows.run.status import (
     PDF,
     PREVIEW,
     STATUS_FILE,
+    STRUCTURES,
     UNCERTAINTY,
     OutputFolder,
     Record,
@@ -37,6 +41,7 @@ def output_names(result: SyntheticCt, settings: OutputSettings) -> list[str]:
     is_dicom, is_calibrated = bool(result.exam.sources), result.uncertainty is not None
     wanted = {
         DICOM_RESULT if is_dicom else NIFTI_RESULT: True,
+        STRUCTURES: is_dicom and result.exam.volume is not None and settings.structure_set,
         UNCERTAINTY: is_calibrated,
         PARAMETRIC_MAP: is_calibrated and is_dicom and settings.parametric_map,
         PREVIEW: True,
@@ -57,12 +62,14 @@ def title_of(result: SyntheticCt) -> str:
     return f"{warning}{SYNTHETIC}, research only, by {made.bundle} {made.version}"
 
 
-def write_ct(result: SyntheticCt, folder: Path, settings: OutputSettings, identity: SeriesIdentity | None) -> Grid:
-    """Gives the grid that the CT was written on."""
+def write_ct(
+    result: SyntheticCt, folder: Path, settings: OutputSettings, identity: SeriesIdentity | None
+) -> MetaTensor:
+    """Gives the CT on the grid that it was written on."""
     exam, made, findings = result.exam, result.provenance, result.findings
     if not exam.sources:
         write_volume(result.ct, folder / NIFTI_RESULT, description=title_of(result))
-        return Grid.of(result.ct)
+        return result.ct
     derivation = Derivation(made.bundle, made.version, exam.modality, made.verdict.problem, findings.notes)
     sources = list(exam.sources)
     return write_ct_series(
@@ -70,10 +77,9 @@ def write_ct(result: SyntheticCt, folder: Path, settings: OutputSettings, identi
     )
 
 
-def write_uncertainty(result: SyntheticCt, grid: Grid, folder: Path, names: list[str], uid_root: str | None) -> None:
-    if result.uncertainty is None:
-        return
-    fine = enlarged(result.uncertainty.half_width_hu, grid, 0)
+def write_uncertainty(
+    result: SyntheticCt, fine: MetaTensor, folder: Path, names: list[str], uid_root: str | None
+) -> None:
     is_lower_bound = result.provenance.verdict.problem or result.findings.densities_are_measured is False
     meaning = f"{'LOWER BOUND of the half' if is_lower_bound else 'Half'}-width of the 90% interval, HU"
     write_volume(fine, folder / UNCERTAINTY, np.int16, meaning)
@@ -99,8 +105,13 @@ def write(
     """Put all the outputs in place as one unit, and give the content of `status.json`."""
     start, names = perf_counter(), output_names(result, settings)
     with folder.delivering(names) as drafts:
-        grid = write_ct(result, drafts, settings, identity)
-        write_uncertainty(result, grid, drafts, names, settings.uid_root)
+        ct, half_width_hu = write_ct(result, drafts, settings, identity), None
+        if result.uncertainty is not None:
+            half_width_hu = enlarged(result.uncertainty.half_width_hu, Grid.of(ct), 0)
+            write_uncertainty(result, half_width_hu, drafts, names, settings.uid_root)
+        if STRUCTURES in names:
+            regions = regions_of(ct, half_width_hu, bool(result.provenance.verdict.problem))
+            write_structure_set(regions, Grid.of(ct), drafts / DICOM_RESULT, drafts / STRUCTURES, settings.uid_root)
         write_report(result, drafts, names, settings.uid_root)
         record = success_record(result, names, perf_counter() - start)
         write_json(record, drafts / STATUS_FILE)

@@ -15,7 +15,8 @@ from synthct.core.json_files import read_json, write_json
 STATUS_FILE = "status.json"
 DICOM_RESULT, NIFTI_RESULT, PREVIEW, PAGE = "ct", "ct.nii.gz", "preview.png", "report.html"
 UNCERTAINTY, PARAMETRIC_MAP, DICOM_PDF, PDF = "uncertainty.nii.gz", "uncertainty.dcm", "report.dcm", "report.pdf"
-OUTPUTS = (DICOM_RESULT, NIFTI_RESULT, UNCERTAINTY, PARAMETRIC_MAP, PREVIEW, PAGE, DICOM_PDF, PDF)
+STRUCTURES = "structures.dcm"
+OUTPUTS = (DICOM_RESULT, NIFTI_RESULT, STRUCTURES, UNCERTAINTY, PARAMETRIC_MAP, PREVIEW, PAGE, DICOM_PDF, PDF)
 Record = dict[str, Any]
 
 

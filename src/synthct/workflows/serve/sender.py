@@ -14,6 +14,7 @@ from pydicom.uid import (
     ExplicitVRLittleEndian,
     ImplicitVRLittleEndian,
     ParametricMapStorage,
+    RTStructureSetStorage,
 )
 from pynetdicom import AE
 from pynetdicom.association import Association
@@ -52,6 +53,7 @@ class Sender:
         self.entity.connection_timeout = CONNECT_SECONDS
         for sop_class in (CTImageStorage, ParametricMapStorage, EncapsulatedPDFStorage):
             self.entity.add_requested_context(sop_class, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+        self.entity.add_requested_context(RTStructureSetStorage, ImplicitVRLittleEndian)  # for its long contours
         self.tls: Any = None
         if self.destination.tls_ca:
             try:
@@ -68,7 +70,7 @@ class Sender:
             return
         association, warnings = self._associate(), Counter[int]()
         try:
-            # The uncertainty and the report follow only a whole CT.
+            # The structures, the uncertainty and the report follow only a whole CT.
             for _, group in groupby(paths, key=lambda path: path.stem.isdigit()):
                 failures = {self._send_file(association, path, warnings) for path in group} - {None}
                 if failures:

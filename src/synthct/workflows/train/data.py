@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +105,10 @@ class MappedCases(Dataset):
 
     def is_simulated(self, index: int) -> bool:
         return False
+
+    def other_regions(self, count: int) -> Iterator[Tensor]:
+        """About `count` patches that the input check should refuse."""
+        return iter(())
 
     def sample(self, index: int) -> dict[str, Any]:
         return {"case": index, **self.augment(self.array(index))}

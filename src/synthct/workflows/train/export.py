@@ -24,7 +24,7 @@ from synthct.workflows.train.data import Split
 from synthct.workflows.train.trainer import BundleTrainer
 
 LOG = logging.getLogger(__name__)
-DESCRIPTION_RULES = ("prefer_description", "skip_description")
+DESCRIPTION_RULES = ("contrasts", "prefer_description", "skip_description")
 
 
 @dataclass
@@ -95,7 +95,9 @@ class BundleExport:
             file = self.parent.component(key).file
             shutil.copyfile(self.parent.root / file, root / file)
         if check := self.parent.input_check:
-            check.fit(trainer.best_network, trainer.dataset, self.check_samples, root)
+            check.fit(
+                trainer.best_network, trainer.dataset, self.check_samples, root, not self.settings["from_scratch"]
+            )
         if not self.settings["from_scratch"]:
             given, trained = (read_tensors(folder, WEIGHTS) for folder in (self.parent.root, root))
             if all(torch.equal(value, given[name]) for name, value in trained.items()):

@@ -24,6 +24,7 @@ def train(
     input: str | Path | None = None,
     overlays: Sequence[str | Path] = (),
     ct_dir: str | Path | None = None,
+    other_ct_dir: str | Path | None = None,
     radiograph_dir: str | Path | None = None,
     device: str | None = None,
     **settings: Any,
@@ -35,6 +36,7 @@ def train(
             data was prepared for.
         overlays: shipped overlays' names, or JSON files, applied in order.
         ct_dir: CTs without an MR, to learn from through simulated MR. By default, the data set's own `unpaired`.
+        other_ct_dir: with CTs alone, further CTs of body regions that the input check should refuse.
         radiograph_dir: real radiographs, for the overlay `real2sim`.
         settings: entries of the train config's `settings`, such as `max_minutes` or `from_scratch`.
     """
@@ -71,6 +73,10 @@ def train(
         parser["changes#input"] = parser["changes"].get("input", {}) | read_shipped("input", input)
     if ct_dir:
         parser["ct_dir"] = Path(ct_dir)
+    if other_ct_dir:
+        if "ct_dir" not in parser:
+            raise Refusal("--other-cts needs the simulator. Add --cts, or --overlay simulated_mr.")
+        parser["train#dataset#other_ct_dir"] = Path(other_ct_dir)
     if radiograph_dir:
         if "radiograph_dir" not in parser:
             raise Refusal("Only Real2Sim trains on radiographs. Add --overlay real2sim.")

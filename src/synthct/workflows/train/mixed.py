@@ -1,6 +1,8 @@
 """Training on real pairs and on CTs alone, whose MR is simulated."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,11 @@ import torch
 from synthct.bundle.bundle import Bundle
 from synthct.core.errors import Refusal
 from synthct.core.grid import Grid
-from synthct.core.hounsfield import AIR_HU
+from synthct.core.hounsfield import AIR_HU, BODY_ABOVE_HU
 from synthct.core.randomness import chance, one_of
-from synthct.io.cases import check_is_hu, read_part
+from synthct.io.cases import check_is_hu, find_cases, naming, read_part
 from synthct.mr.augment import RandomPatch
+from synthct.mr.features import TISSUE_ABOVE
 from synthct.mr.pairs import check_can_be_simulated, ct_training_array, pair_training_array
 from synthct.mr.simulation.learnt import learn_simulator, learnt_mr
 from synthct.mr.simulation.patches import SimulatedPatch
@@ -22,7 +25,7 @@ from synthct.report.pictures.samples import draw_samples
 from synthct.workflows.train.data import MappedCases, Split
 
 SHEET, SHOWN = "samples.png", 6
-VOXEL_SIZES = "voxels_mm.npy"
+SHARES = "shares.npy"
 
 
 class MixedCases(MappedCases):
@@ -30,6 +33,7 @@ class MixedCases(MappedCases):
 
     Args:
         simulator_steps: how long the learnt simulator is trained, if `transform` uses it.
+        other_ct_dir: CTs of body regions that the input check should refuse. They train nothing else.
     """
 
     augment: SimulatedPatch
@@ -42,6 +46,7 @@ class MixedCases(MappedCases):
         cache_dir: Path | str,
         simulated_share: float,
         simulator_steps: int,
+        other_ct_dir: Path | str | None = None,
     ) -> None:
         check_can_be_simulated(bundle.input)
         if not 0 <= simulated_share <= 1:
@@ -51,7 +56,7 @@ class MixedCases(MappedCases):
         pairs = split.training if simulated_share < 1 or transform.learnt_share else []
         unpaired = split.unpaired if simulated_share or not pairs else []
         super().__init__([*pairs, *unpaired], self._training_array, transform, cache_dir)
-        self.bundle = bundle
+        self.bundle, self.others = bundle, find_cases(other_ct_dir, "train", ()) if other_ct_dir else []
         self.pair_count, self.simulator_steps = len(pairs), simulator_steps
         self.simulated_share = simulated_share if pairs else 1.0
         if not pairs:
@@ -59,23 +64,24 @@ class MixedCases(MappedCases):
 
     def _training_array(self, case: Path) -> torch.Tensor:
         """The pairs come first. `--cts` may name the same folders again, to simulate from their CTs too."""
-        self._voxels_mm.append(math.nan)
-        if len(self._voxels_mm) <= self.pair_count:
+        self._shares.append(math.nan)
+        if len(self._shares) <= self.pair_count:
             return pair_training_array(case, self.bundle)
         ct = check_is_hu(read_part(case, "ct"))
-        self._voxels_mm[-1] = float(np.median(Grid.of(ct).spacing_mm))
-        return ct_training_array(ct, self.bundle)
+        array = ct_training_array(ct, self.bundle)
+        # By its size. One that is coarser than the model teaches it blur, and so is drawn less often.
+        sharpness = min(1.0, self.augment.canvas.spacing_mm[0] / float(np.median(Grid.of(ct).spacing_mm)))
+        self._shares[-1] = sharpness**2 * float((array[1] > BODY_ABOVE_HU - AIR_HU).sum())
+        return array
 
     @cached_property
     def _ct_shares(self) -> torch.Tensor:
-        """A CT that is coarser than the model teaches it blur, and so is drawn less often."""
-        voxels_mm = torch.from_numpy(np.load(self.cache_dir / VOXEL_SIZES))[self.pair_count :]
-        return (self.augment.canvas.spacing_mm[0] / voxels_mm).clamp_max(1).square()
+        return torch.from_numpy(np.load(self.cache_dir / SHARES))[self.pair_count :]
 
     def fill_cache(self) -> None:
-        self._voxels_mm: list[float] = []
+        self._shares: list[float] = []
         super().fill_cache()
-        np.save(self.cache_dir / VOXEL_SIZES, self._voxels_mm)  # for the other processes
+        np.save(self.cache_dir / SHARES, self._shares)  # for the other processes
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             if self.augment.learnt_share and self.simulated_share:
@@ -95,6 +101,14 @@ class MixedCases(MappedCases):
             array = np.load(self.cache_dir / f"{index}.npy", mmap_mode="r+")
             array[0] = learnt_mr(network, torch.from_numpy(array[1].astype(np.float32)) + AIR_HU, dims).numpy()
             array.flush()
+
+    def other_regions(self, count: int) -> Iterator[torch.Tensor]:
+        rules = [replace(self.augment, learnt_share=0.0, is_trunk=is_trunk) for is_trunk in (False, True)]
+        for case in self.others:
+            with naming(case):
+                array = ct_training_array(check_is_hu(read_part(case, "ct")), self.bundle).numpy()
+            patches = (rules[n % 2](array, True)["image"] for n in range(max(4, count // len(self.others))))
+            yield from (patch for patch in patches if (patch > TISSUE_ABOVE).any())
 
     def sample(self, index: int) -> dict[str, Any]:
         return {"case": index, **self.augment(self.array(index), self.is_simulated(index))}
