@@ -164,7 +164,7 @@ class InputCheck:
         """Record in the bundle at `root` what a training set looks like to `network`.
 
         A network that learnt many contrasts finds little strange, so the data set may add patches of other body
-        regions to refuse. Without them, a fine-tuned network keeps what its parent knew of those.
+        regions to refuse. Without them, one that is fine-tuned on the same kind of input keeps what its parent knew.
         """
         torch.manual_seed(0)
         network = tuned_copy(network, choose_dtype("auto", next(network.parameters()).device))
@@ -197,9 +197,10 @@ class InputCheck:
         if unlike := [describe(p, network, self.inferer.diffusion) for p in dataset.other_regions(samples // 3)]:
             fitted["to_others"] = own.direction_to(Gaussian.of(torch.stack(unlike)))
         elif is_fine_tuned and (Path(self.bundle_root) / FITTED).is_file() and "to_others" in self.fitted:
-            # Not if the new data itself lies near them, as another modality or region may.
-            if max(otherness_of(case, own.mean, self.fitted["to_others"]) for case in plain.values()) < 0.75:
-                fitted["to_others"] = self.fitted["to_others"]
+            inherited = self.fitted["to_others"]
+            # Not if the new data itself lies near them.
+            if max(otherness_of(case, own.mean, inherited) for case in plain.values()) < 0.75:
+                fitted["to_others"] = inherited
         usual = {"usual_distance": usual_distance, "height_voxels": np.median(heights) if heights else math.inf}
         usual["flat_share"] = np.nanmax(flat_shares)
         torch.save({**fitted, **{key: torch.tensor(float(value)) for key, value in usual.items()}}, root / FITTED)

@@ -21,6 +21,7 @@ from synthct.bundle.weights import read_tensors, save_weights
 from synthct.core.atomic import check_is_new, owned, staged_folder
 from synthct.workflows.train.card import licence, model_card, new_metadata
 from synthct.workflows.train.data import Split
+from synthct.workflows.train.start import added_channels
 from synthct.workflows.train.trainer import BundleTrainer
 
 LOG = logging.getLogger(__name__)
@@ -95,9 +96,10 @@ class BundleExport:
             file = self.parent.component(key).file
             shutil.copyfile(self.parent.root / file, root / file)
         if check := self.parent.input_check:
-            check.fit(
-                trainer.best_network, trainer.dataset, self.check_samples, root, not self.settings["from_scratch"]
-            )
+            before, after = self.parent.stored["inference"], self.parent.config
+            is_same_kind = before["input"].get("modality") == after["input"].get("modality")
+            is_fine_tuned = is_same_kind and not added_channels(before, after) and not self.settings["from_scratch"]
+            check.fit(trainer.best_network, trainer.dataset, self.check_samples, root, is_fine_tuned)
         if not self.settings["from_scratch"]:
             given, trained = (read_tensors(folder, WEIGHTS) for folder in (self.parent.root, root))
             if all(torch.equal(value, given[name]) for name, value in trained.items()):
