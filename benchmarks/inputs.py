@@ -9,23 +9,36 @@ from PIL import Image
 from yardstick import USUAL
 
 import synthct
-from synthct.core.grid import Grid, voxels_of
-from synthct.core.resample import resample, resize
+from synthct.core.grid import Grid, bounding_box, voxels_of
+from synthct.core.resample import reorient, resample, resize
 
 
 def tenfold(volume: MetaTensor) -> MetaTensor:
     return resize(volume, tuple(round(size * 10 ** (1 / 3)) for size in volume.shape[1:]))
 
 
+def usual_head(head: MetaTensor, shape: tuple[int, ...] = USUAL) -> MetaTensor:
+    """The part of a head that has the least air."""
+    return resample(head, Grid.centred(shape, (1, 1, 1), Grid.of(head).corners_mm().mean(0) + np.array([0, 0, 45])), 0)
+
+
+def usual_pelvis(pelvis: MetaTensor) -> MetaTensor:
+    """Its body stretched to 400 x 300 x 250 mm, with air around it."""
+    mr = voxels_of(reorient(pelvis, np.eye(4)))
+    body = mr[bounding_box(mr > 1.5 * mr.mean())]
+    stretched = voxels_of(resize(Grid.centred(body.shape, (1, 1, 1)).holding(body), (320, 240, 100)))
+    return Grid.centred((352, 272, 100), (1.25, 1.25, 2.5)).holding(
+        torch.nn.functional.pad(stretched, [0, 0] + [16] * 4)
+    )
+
+
 def write_inputs(head_dir: Path, chest_case: Path, limb_case: Path, pair: list[Path], folder: Path) -> None:
     head = synthct.read_volume(head_dir)
     limb = {stem: synthct.read_volume(limb_case / f"{stem}.nii.gz") for stem in ("mr", "ct", "mask")}
-    # The part of the head that has the least air.
-    centre_mm = Grid.of(head).corners_mm().mean(0) + np.array([0, 0, 45])
-    usual = resample(head, Grid.centred(USUAL, (1, 1, 1), centre_mm), 0)
+    usual = usual_head(head)
     volumes = {
         "head": usual,
-        "head_small": resample(head, Grid.centred((192, 192, 10), (1, 1, 1), centre_mm), 0),
+        "head_small": usual_head(head, (192, 192, 10)),
         "head_fine": tenfold(usual),
         "head_wide": Grid.centred((384, 384, 240), (1, 1, 1)).holding(voxels_of(usual).repeat(2, 2, 3)[..., :240]),
         "limb": Grid.centred(USUAL, (1.5, 1.5, 3.27)).holding(voxels_of(resize(limb["mr"], USUAL))),

@@ -21,6 +21,7 @@ from synthct.core.process import keep_freed_memory
 from synthct.core.resample import upright
 from synthct.dose.comparison import compare, dose_grid
 from synthct.dose.density import read_density_table
+from synthct.dose.structures import sphere
 from synthct.io.cases import find_cases, read_part
 from synthct.mr.pairing.pair import without_couch
 from synthct.mr.simulation.artefacts import with_coil_profile, with_rician_noise
@@ -71,10 +72,9 @@ def structures_of(ct: MetaTensor) -> dict[str, Tensor]:
     side_mm = (np.arange(len(hu)) - np.argwhere(hu > -500)[:, 0].mean()) * VOXEL_MM
     joints = (np.unravel_index((bone * (sign * side_mm > 60)[:, None, None]).argmax(), hu.shape) for sign in (-1, 1))
     left, right = (grid.affine[:3] @ [*joint, 1] for joint in joints)
-    spheres = {name: ((left + right) / 2 + sphere[:3], sphere[3]) for name, sphere in SPHERES_MM.items()}
+    spheres = {name: ((left + right) / 2 + at[:3], at[3]) for name, at in SPHERES_MM.items()}
     spheres |= {"Left hip": (left, FEMORAL_HEAD_MM), "Right hip": (right, FEMORAL_HEAD_MM)}
-    points_mm = dose_grid(ct).points_mm()
-    return {name: (points_mm - torch.tensor(at)).norm(dim=-1) <= radius for name, (at, radius) in spheres.items()}
+    return {name: sphere(dose_grid(ct), *placed) for name, placed in spheres.items()}
 
 
 def simulated_mr(ct: MetaTensor, contrast: str) -> MetaTensor:

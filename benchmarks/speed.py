@@ -1,6 +1,6 @@
 """Times every feature through every interface, beside the yardstick, in one run.
 
-python benchmarks/speed.py HEAD_DICOM CHEST_CASE LIMB_CASE FRONTAL LATERAL
+python benchmarks/speed.py HEAD_DICOM CHEST_CASE LIMB_CASE FRONTAL LATERAL PELVIS_MR
 """
 
 import argparse
@@ -20,10 +20,11 @@ from pathlib import Path
 
 import pydicom
 import torch
-from inputs import write_inputs
+from inputs import usual_pelvis, write_inputs
 from pynetdicom import AE
 from yardstick import paper_window_seconds, yardstick_seconds
 
+import synthct
 from synthct.bundle.catalogue import find_bundle
 from synthct.core.precision import choose_device, choose_dtype
 
@@ -117,6 +118,7 @@ def rows(given: argparse.Namespace, made: Path) -> dict[str, Callable[[Path], Ro
             "run", made / "limb.nii.gz", "--bundle", LIMB, "--force"
         ),
         "Ten times that anatomy": command("run", made / "limb_wide.nii.gz", "--bundle", LIMB, "--force"),
+        "* Pelvis, 400 x 300 x 250 mm of body": command("run", made / "pelvis.nii.gz"),
         **interfaces("Two DRRs", made / "views", CHEST),
         "Two DRRs, --quality best": command("run", made / "views", "--quality", "best"),
         "A real pair, JPEG": command("run", made / "pair"),
@@ -134,7 +136,7 @@ def rows(given: argparse.Namespace, made: Path) -> dict[str, Callable[[Path], Ro
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("head", "chest", "limb", "frontal", "lateral"):
+    for name in ("head", "chest", "limb", "frontal", "lateral", "pelvis"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--repeats", type=int, default=3, help="of the rows with a star; the rest run once")
     parser.add_argument("--only", default="", help="a regular expression for the rows to run")
@@ -144,6 +146,7 @@ def main() -> None:
     print(f"Yardstick: {yardstick_seconds(device, dtype, given.repeats):.2f} s\n\n| | {' | '.join(COLUMNS)} |")
     with tempfile.TemporaryDirectory() as folder:
         write_inputs(given.head, given.chest, given.limb, [given.frontal, given.lateral], Path(folder))
+        synthct.write_volume(usual_pelvis(synthct.read_volume(given.pelvis)), Path(folder) / "pelvis.nii.gz")
         for name, measure in rows(given, Path(folder)).items():
             if re.search(given.only, name):
                 runs = [

@@ -15,7 +15,8 @@ from synthct.phantoms.head import head_mr
 
 LAST_RUNS = {
     "mr_to_ct_head": ["fine_tune", "simulated_mr", "head_recipe"],
-    "mr_to_ct_limb": ["simulated_mr", "limb_recipe", "fine_tune", "limb_recipe_2"],
+    "mr_to_ct_limb": ["simulated_mr", "limb_recipe", "fine_tune", "limb_recipe_2", "limb_recipe_3"],
+    "mr_to_ct_pelvis": ["simulated_mr", "pelvis"],
     "xray_to_ct_chest": ["second_round"],
 }
 each_bundle = pytest.mark.parametrize("root", shipped_bundles(), ids=lambda root: root.name)
@@ -52,7 +53,7 @@ def test_a_shipped_bundle_is_small_and_says_how_it_was_made(root):
     recipe = ConfigParser(read_json(root / "configs/train.json"))
     for name in LAST_RUNS[root.name]:
         recipe.update(read_shipped("overlay", name))
-    assert trained_with == recipe["settings"] | {"from_scratch": False}
+    assert trained_with == recipe["settings"] | {"from_scratch": root.name == "mr_to_ct_pelvis"}
 
 
 @pytest.mark.parametrize(("name", "shape"), [("mr_to_ct_head", (120, 136, 1)), ("mr_to_ct_limb", (120, 136, 24))])

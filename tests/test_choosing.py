@@ -73,7 +73,7 @@ def test_two_bundles_that_both_pass_need_a_choice_and_one_without_a_check_is_nev
 def test_rounding_does_not_make_slices_too_coarse(tmp_path, slice_mm, is_too_coarse):
     mr = saved(tmp_path / "mr.nii", ellipsoid((40, 44, 4)), (2, 2, slice_mm))
     cli("run", mr, "-o", tmp_path, "--bundle", "mr_to_ct_head", "--force")
-    assert ("7.06 mm are coarser than 2 x 2 x 7 mm" if is_too_coarse else "training images") in status_of(tmp_path)[
+    assert ("7.06 mm are coarser than 2 x 2 x 7 mm" if is_too_coarse else "this looks like") in status_of(tmp_path)[
         "check"
     ]["problem"]
 
@@ -121,7 +121,7 @@ def test_a_head_bundle_for_another_sequence_still_keeps_a_head_from_the_limb_bun
     t2_head = redeclared("mr_to_ct_head", tmp_path / "t2_head", require={"SeriesDescription": "t2"})
     source = Source([thick_head(shared, tmp_path / "mr", SeriesDescription="T1")])
     bundles = [synthct.Bundle(t2_head), synthct.Bundle("mr_to_ct_limb")]
-    del bundles[1].input_check.fitted["to_others"]  # as in a limb bundle that never learnt what a head is
+    bundles[1].input_check.recogniser.region = None  # as in a limb bundle that never learnt what a head is
     with pytest.raises(synthct.Refusal, match="more like the body region head; t2_head finds no single series"):
         steps.synthesise(source, bundles)
     forced = steps.check(steps.prepare(steps.read(source, bundles), bundles), force=True)

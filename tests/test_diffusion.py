@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from monai.data import MetaTensor
@@ -6,7 +8,7 @@ from torch.distributions import Normal, kl_divergence
 
 from synthct.core.hounsfield import CtScale
 from synthct.mr.diffusion.inferer import DiffusionInferer
-from synthct.mr.diffusion.objective import variational_bits
+from synthct.mr.diffusion.objective import DiffusionObjective, variational_bits
 from synthct.mr.diffusion.planes import median_of_three, through_planes
 from synthct.mr.diffusion.process import Estimate, GaussianDiffusion, Step, add_noise
 from synthct.mr.diffusion.sampling import ddim, ddpm, sample
@@ -124,7 +126,20 @@ def test_skipped_slices_are_interpolated_in_place():
     ramp = 1 + torch.stack(torch.meshgrid(*map(torch.arange, (50, 53, 48)), indexing="ij"), -1) @ torch.tensor(
         [1, 7, 3]
     )
-    assert torch.allclose(through_planes(lambda slices: slices, ramp[None].float(), 3, lambda _: None), ramp.float())
+    made = through_planes(lambda s: torch.cat([s, -s], 1), ramp[None].float(), 3, lambda _: None, torch.zeros(2), False)
+    assert torch.allclose(made, torch.stack([ramp, -ramp]).float())
+
+
+def test_the_second_channel_is_taught_the_size_of_the_error():
+    second = torch.zeros(1, 1, 1, 2, requires_grad=True)
+    batch = {"image": torch.ones(1, 1, 1, 2), "label": torch.tensor([[[[28.0, 118.0]]]]), "weight": torch.ones(())}
+
+    class Water(torch.nn.Module):
+        def forward(self, inputs, noise_level):
+            return torch.cat([torch.zeros_like(second), second], dim=1)
+
+    DiffusionObjective(GaussianDiffusion(), CtScale(), noisiest_share=1, error_weight=1)(Water(), batch).backward()
+    assert second.grad.flatten().tolist() == pytest.approx([0, -math.log(4)], abs=1e-6)
 
 
 def test_median_of_three():

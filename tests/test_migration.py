@@ -10,7 +10,6 @@ from monai.bundle import run
 
 import synthct
 from helpers import REPOSITORY, cli, overlay, stored_bundle, voxels
-from synthct.bundle.catalogue import shipped_bundles
 from synthct.bundle.migration import current_checkpoint
 from synthct.core.grid import Grid
 from synthct.phantoms.chest import chest_ct
@@ -18,7 +17,7 @@ from synthct.phantoms.head import head_ct, head_mr
 from synthct.xray.drr import SetUp, render_pair
 
 STORED = REPOSITORY / "tests/stored"
-each_name = pytest.mark.parametrize("name", [root.name for root in shipped_bundles()])
+each_name = pytest.mark.parametrize("name", sorted(root.name for root in (STORED / "configs_0.2.0").iterdir()))
 
 
 def phantom_ct(bundle):

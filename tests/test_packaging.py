@@ -42,6 +42,7 @@ def test_the_real_packager_gets_a_context_that_runs(tmp_path, monkeypatch, views
     assert sorted(path.name for path in (context / "models").iterdir()) == [
         "mr_to_ct_head",
         "mr_to_ct_limb",
+        "mr_to_ct_pelvis",
         "xray_to_ct_chest",
     ]
     assert "holoscan-cu13==4.2.0" in (context / "pip/requirements.txt").read_text()

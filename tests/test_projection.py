@@ -12,8 +12,10 @@ from nanodrr import drr
 from nanodrr.data import Subject
 from torchio import ScalarImage
 
+import synthct
 from helpers import cli, dicom_errors, itk_series, status_of
 from synthct import Bundle, read_volume, write_volume
+from synthct.components import ProjectionObjective, RandomChest, chest_training_array
 from synthct.core.grid import Grid, voxels_of
 from synthct.phantoms.chest import chest_ct
 from synthct.phantoms.shapes import phantom_patient
@@ -179,3 +181,17 @@ def test_drr_of_dicom_keeps_the_patient_and_frame(archive, tmp_path):
 def test_drr_refuses_a_ct_without_lungs(pairs, tmp_path, capsys):
     assert cli("drr", pairs / "p0_axial/ct.nii.gz", "-o", tmp_path) == 2
     assert "No lungs" in capsys.readouterr().err and not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("shift_mm", "is_cut"), [(0, False), (60, True)])
+def test_where_a_cts_field_cuts_the_body_nothing_is_learnt(tmp_path, shift_mm, is_cut):
+    grid = Grid.centred((150, 150, 100), (2.5, 2.5, 2.5), (-shift_mm, 0, 0))
+    synthct.write_volume(chest_ct(grid), tmp_path / "ct.nii")
+    array = chest_training_array(tmp_path)
+    unknown = (array[0] < 0).nonzero()[:, 0]
+    assert len(unknown) > 0 if is_cut else len(unknown) == 0
+    if is_cut:  # on the right, and still so in a new patient
+        assert unknown.min() > 0.7 * array.shape[1] and (RandomChest()(array.numpy()) < 0).sum() > 0.4 * len(unknown)
+        label = array[0, None, None, :, :, 96]
+        batch = {"image": None, "matrices": None, "points": None, "label": label}
+        assert ProjectionObjective()(lambda *_: label.clamp_max(2.5).where(label >= 0, 1), batch) == 0

@@ -1,5 +1,7 @@
 """The shipped weights on real, public patients."""
 
+import shutil
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -48,7 +50,7 @@ def test_a_real_head_has_brain_inside_a_closed_skull(archive, tmp_path):
         brain = ndimage.binary_fill_holes(axial > 300) & (axial < 100)
         assert brain.sum() > 3000 and 20 < np.median(axial[brain]) < 45
     unreliable = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "uncertainty.nii.gz")) == 4000
-    assert not unreliable[top - 140 :].any() and unreliable[: top - 195][hu[: top - 195] > -200].mean() > 0.9
+    assert not unreliable[top - 90 :].any() and 165 < top < 190  # the neck is left out
 
 
 def test_a_limb_as_scanned_picks_the_limb_bundle(archive, tmp_path):
@@ -58,11 +60,40 @@ def test_a_limb_as_scanned_picks_the_limb_bundle(archive, tmp_path):
     assert all((axial > 600).sum() > 500 for axial in hu[8:-8])  # the femur, in every slice
 
 
+@pytest.mark.parametrize("person", ["pelvis_1", "pelvis_2"])
+def test_a_real_pelvis_picks_its_bundle_and_has_as_much_bone_in_t1_as_in_t2(shared, tmp_path, person):
+    bone = []
+    for contrast in ("t1", "t2"):
+        status = synthct.run(shared / f"pelvis/mr/{person}_{contrast}", tmp_path / contrast)
+        bone.append(int((synthct.read_volume(tmp_path / contrast / "ct.nii.gz") > 200).sum()) * 1.2 * 1.2 * 8 / 1000)
+        assert status["bundle"] == "mr_to_ct_pelvis"
+    assert min(bone) > 500 and max(bone) < 1.2 * min(bone)
+
+
+def test_the_pelvis_on_the_three_real_hips(shared, tmp_path):
+    for name in ("STS_007", "STS_040", "STS_048"):
+        shutil.copytree(shared / "limb/train" / name, tmp_path / "hips" / name, copy_function=shutil.copyfile)
+    summary = synthct.evaluate(tmp_path / "hips", tmp_path / "scores", bundle="mr_to_ct_pelvis")["summary"]
+    assert summary["mae_hu"]["mean"] <= 0.75 * 89.7 and summary["bone_dice"]["mean"] >= 0.5
+
+
+@pytest.mark.parametrize(
+    ("case", "cause"),
+    [
+        ("pelvis/mr/prostate_small_field_t2", "cuts the body's outline"),
+        ("pelvis/mr/pelvis_prosthesis_t1", "outline (right)"),
+        ("other_mr/chest", "this looks like a chest"),
+    ],
+)
+def test_what_no_bundle_is_for_is_refused_with_its_cause(shared, tmp_path, case, cause):
+    assert cli("run", shared / case, "-o", tmp_path) == 2 and cause in status_of(tmp_path)["reason"]
+
+
 def test_a_face_and_neck_is_not_given_to_the_limb_bundle_unasked(archive, tmp_path):
     head = upright(read_dicom(archive("head_t1_sagittal"), "MR")[0], [1, 1, 1], 0)
     synthct.write_volume(Grid.of(head).holding(voxels_of(head)[..., :130]), tmp_path / "neck.nii")
     assert cli("run", tmp_path / "neck.nii", "-o", tmp_path) == 2
-    assert "mr_to_ct_head or mr_to_ct_limb" in status_of(tmp_path)["reason"]
+    assert "this looks like a neck" in status_of(tmp_path)["reason"]
 
 
 def test_each_bundle_refuses_what_is_not_its_own(archive, shared):

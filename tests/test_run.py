@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -190,11 +191,11 @@ def test_help_and_bundles_do_not_import_torch():
 
 def test_the_demo_does_both_jobs_on_labelled_phantoms(tmp_path, capsys):
     assert cli("demo", "-o", tmp_path) == 0
-    assert capsys.readouterr().out.count("PHANTOM") == 2
+    assert (printed := capsys.readouterr().out).count("PHANTOM") == 2
     for name in ("head_phantom", "chest_phantom"):
         assert "PHANTOM" in str(pydicom.dcmread(tmp_path / name / "ct/0001.dcm").PatientName)
-    head = voxels(tmp_path / "head_phantom/ct")
-    assert head[0, 0, 0] == -1000 and 10 < np.median(head[46:66, 48:88, 36:76]) < 50 and head[56, 68].max() > 600
+        assert status_of(tmp_path / name)["check"]["problem"] is None and (tmp_path / name / "truth.png").exists()
+    assert int(re.search(r"lies (\d+) HU", printed)[1]) < 100
 
 
 def test_a_case_that_is_a_broken_link_is_not_dropped_silently(tmp_path, pairs, echo):

@@ -16,13 +16,14 @@ from synthct.core.filters import blurred, through_curve
 from synthct.core.grid import Grid
 from synthct.io.volume_files import write_volume
 from synthct.mr.check import Gaussian
-from synthct.mr.diffusion.objective import BONE_EDGE_HU, tissue_cross_entropy
 from synthct.mr.simulation.artefacts import scanned, with_ghosts
 from synthct.mr.simulation.canvas import Canvas
 from synthct.mr.simulation.contrasts import Contrast, drawn, repainted
+from synthct.mr.simulation.masses import with_mass
 from synthct.mr.simulation.patches import SimulatedPatch, tilted_slices
 from synthct.mr.simulation.tissues import tissues_of
 from synthct.mr.simulation.trunk import drawn_trunk, with_more_fat
+from synthct.networks.losses import BONE_EDGE_HU, tissue_cross_entropy
 from synthct.phantoms.shapes import paint
 from test_prepare import GRID, LIMB, as_dicom
 
@@ -112,6 +113,14 @@ def test_a_trunks_marrow_ranges_from_muscle_to_fat_and_its_gas_stays_dark():
     assert marrow.min() < 0.6 < 0.9 < marrow.max() and max(levels["air"].max(), levels["cortex"].max()) < 0.15
 
 
+def test_a_mass_changes_watery_tissue_and_no_other():
+    hu = torch.tensor(list(BANDS_HU.values())).repeat_interleave(20)[:, None].expand(-1, 40).float()
+    torch.manual_seed(0)
+    tissues, image = tissues_of(hu[None], CANVAS), torch.ones(CANVAS.shape)
+    changed = torch.stack([with_mass(image, tissues, CANVAS) for _ in range(20)]).ne(1).any(0)
+    assert [name for name, row in zip(BANDS_HU, changed[10::20], strict=True) if row.any()] == ["muscle", "fluid"]
+
+
 def test_more_fat_grows_the_outline_and_leaves_the_inside_alone():
     canvas = Canvas((120, 90), (2.0, 2.0))
     radius_mm = torch.stack(canvas.offsets_mm([0.5, 0.5])).norm(dim=0)
@@ -188,6 +197,19 @@ def test_the_pelvis_overlay_gives_an_axial_bundle_that_refuses_a_cut_outline(tmp
     assert "(front)" in problem(torch.nn.functional.pad(mr, (0, 0, 20, -20)))
     pelvis.predict(grid.holding(mr), force=True)
     assert min(map(min, shapes)) > 90  # no other plane is so wide
+
+
+def test_the_pelvis_is_fine_tuned_on_axial_slices_and_its_pairs_keep_their_contrast(tmp_path, monkeypatch):
+    hu, case = paint(GRID, LIMB, "hu", -1000.0), tmp_path / "data/one"
+    case.mkdir(parents=True)
+    for stem, volume in {"mr": paint(GRID, LIMB, "t1", 0.0), "ct": hu, "mask": (hu > -900).float()}.items():
+        write_volume(volume, case / f"{stem}.nii.gz")
+    axes, choose = set(), SimulatedPatch._axis
+    monkeypatch.setattr(SimulatedPatch, "_axis", lambda *given: axes.add(axis := choose(*given)) or axis)
+    monkeypatch.setattr("synthct.mr.simulation.patches.repainted", None)
+    brief = overlay(tmp_path / "o.json", BRIEFLY | {"settings#batch_size": 4, "settings#patch_size": [64, 64]})
+    synthct.train("mr_to_ct_pelvis", case.parent, tmp_path / "new", overlays=["pelvis_fine_tune", brief], ct_dir=case)
+    assert axes == {2} and synthct.Bundle(tmp_path / "new").input.body_region == "pelvis"
 
 
 def test_other_regions_cts_teach_the_check_what_to_refuse_and_fine_tuning_keeps_that(pairs, tmp_path):

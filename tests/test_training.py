@@ -15,6 +15,7 @@ from synthct.core.grid import Grid, voxels_of
 from synthct.mr.diffusion.objective import DiffusionObjective
 from synthct.networks.lpips import Lpips
 from synthct.phantoms.head import head_ct, head_mr
+from synthct.workflows.train import echo
 from synthct.workflows.train.data import Split
 from synthct.xray.resnet import ResNetEncoder
 
@@ -107,6 +108,16 @@ def test_a_run_stopped_mid_epoch_resumes_to_the_same_weights(tmp_path, pairs, mo
     assert train(pairs, tmp_path / "cut", *options) == 0
     assert "Resuming after step 4" in capsys.readouterr().err
     assert torch.allclose(weights(tmp_path / "cut"), weights(tmp_path / "whole"), atol=1e-7)
+
+
+def test_echoing_draws_whole_batches_from_the_latest_samples(monkeypatch):
+    monkeypatch.setattr(echo, "KEPT_BATCHES", 3)
+    torch.manual_seed(0)
+    echoed, fresh = echo.Echo(8), torch.arange(2000).view(-1, 2)
+    batches = [echoed({"case": numbers, "image": numbers[:, None] * 10.0}) for numbers in fresh]
+    ages = fresh[:, -1:] - torch.stack([batch["case"] for batch in batches])
+    assert (ages.min(), ages.max()) == (0, 23) and ages[12:].float().mean() == pytest.approx(11.5, abs=0.5)
+    assert all(torch.equal(batch["image"][:, 0], batch["case"] * 10.0) for batch in batches)
 
 
 def test_a_stopped_run_can_be_given_another_length(tmp_path, pairs, monkeypatch):
@@ -273,6 +284,7 @@ def test_no_overlay_is_left_untested():
     tested = {name for names in MR_OVERLAYS + XRAY_OVERLAYS for name in names} | {"fine_tune", "multi_process"}
     tested |= {"limb_recipe"}
     tested |= {"locator", "real2sim"}  # in test_films.py
-    tested |= {"simulated_mr", "pelvis"}  # in test_simulation.py
-    tested |= {"second_round", "head_recipe", "limb_recipe_2"}  # in test_bundles.py
+    tested |= {"simulated_mr", "pelvis", "pelvis_fine_tune"}  # in test_simulation.py
+    tested |= {"second_round", "head_recipe", "limb_recipe_2", "limb_recipe_3"}  # in test_bundles.py
+    tested |= {"recogniser"}  # in test_anatomy.py
     assert {path.stem for path in (REPOSITORY / "configs/overlays").iterdir()} == tested

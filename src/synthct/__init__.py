@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from synthct.workflows.run.batch import run
     from synthct.workflows.train.launch import train
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Bundle",
     "Refusal",

@@ -1,7 +1,7 @@
 """A MONAI bundle, built from its own inference config."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,14 +17,27 @@ from torch import Tensor, nn
 from synthct.bundle.catalogue import find_bundle, read_configs
 from synthct.bundle.changes import with_changes
 from synthct.bundle.protocols import Check, Input
-from synthct.bundle.values import Exam, FailedCheck, Intervals, Prediction, Prepared, Provenance, SyntheticCt, Verdict
+from synthct.bundle.values import (
+    Exam,
+    FailedCheck,
+    Intervals,
+    Mark,
+    Prediction,
+    Prepared,
+    Provenance,
+    SyntheticCt,
+    Verdict,
+)
 from synthct.bundle.weights import TunedCopy
 from synthct.core.errors import Refusal, unwrapping_errors
-from synthct.core.grid import Grid
+from synthct.core.grid import Grid, voxels_of
+from synthct.core.hounsfield import BODY_ABOVE_HU
 from synthct.core.precision import choose_device, choose_dtype, without_tf32
+from synthct.core.resample import coarsened
 
 # It lists all of MONAI at its first use, which each parser would otherwise do again.
 LOCATOR = ComponentLocator()
+MARKED_CELL_MM = 4.0
 REQUIRED = ("input", "network", "preprocessing", "inferer", "postprocessing")
 
 
@@ -84,6 +97,7 @@ class Bundle:
         for key in ("input", "preprocessing", "postprocessing", "check"):
             self.component(key)
         self._tuned_network()
+        getattr(self.component("recogniser"), "tuned", None)
         return self
 
     @property
@@ -130,7 +144,9 @@ class Bundle:
         prepared = self.prepare(exam)
         if not force:
             self.require(self.check(prepared))
-        return self.synthesise(prepared).ct
+        made = self.synthesise(prepared)
+        self.require(Verdict(problem=None if force else made.findings.problem))
+        return made.ct
 
     def screen(self, exam: Exam) -> Verdict:
         """The part of the check that needs no preparing."""
@@ -158,12 +174,19 @@ class Bundle:
     def provenance(self, verdict: Verdict) -> Provenance:
         return Provenance(self.name, self.version, self.metadata, self.settings, verdict)
 
-    def infer(self, prepared: Prepared, verdict: Verdict | None = None) -> SyntheticCt:
-        """Without a `verdict` the exam is checked first. With one that failed, the CT is made and says so."""
+    def infer(self, prepared: Prepared, verdict: Verdict | None = None, force: bool = False) -> SyntheticCt:
+        """Without a `verdict` the exam is checked first. With one that failed, the CT is made and says so.
+
+        A CT that anatomy does not allow fails the check too. With `force` it is given all the same.
+        """
         verdict = verdict or self.require(self.check(prepared))
         made = self.synthesise(prepared)
-        findings = replace(made.findings, notes=(*prepared.exam.notes, *made.findings.notes))
-        uncertainty, provenance = self._intervals(made.ct, prepared), self.provenance(verdict)
+        if made.findings.problem and not verdict.problem:
+            verdict = replace(verdict, problem=made.findings.problem)
+            verdict = verdict if force else self.require(verdict)
+        marks = (*self._unseen(prepared, made.ct), *made.findings.marks)
+        findings = replace(made.findings, notes=(*prepared.exam.notes, *made.findings.notes), marks=marks)
+        uncertainty, provenance = self._intervals(made, marks), self.provenance(verdict)
         return SyntheticCt(prepared.exam, made.ct, uncertainty, findings, provenance, made.reprojection)
 
     def synthesise(
@@ -175,13 +198,23 @@ class Bundle:
         with unwrapping_errors(), torch.no_grad(), without_tf32(self._dtype):
             (made,) = inferer(prepared.image[None].to(self.device), network, *placement)
             if isinstance(made, Tensor):
-                made = Prediction(Grid.of(prepared.image).holding(made.as_subclass(Tensor).cpu()))
+                grid, channels = Grid.of(prepared.image), made.as_subclass(Tensor).cpu()
+                made = Prediction(grid.holding(channels[0]), cues=grid.holding(channels[1:]) if len(made) > 1 else None)
             data = {"pred": made.ct, "findings": made.findings, "image": prepared.image, "input": prepared.exam.image}
             finished = self.component("postprocessing")(data)
         return replace(made, ct=finished["pred"], findings=finished["findings"])
 
-    def _intervals(self, ct: MetaTensor, prepared: Prepared) -> Intervals | None:
+    def _unseen(self, prepared: Prepared, ct: MetaTensor) -> list[Mark]:
+        if not (check := self.input_check):
+            return []
+        cells = coarsened(ct, [MARKED_CELL_MM] * 3)
+        mask = check.unseen(prepared, cells)
+        is_lower_end = getattr(check, "hangs_from_vertex", False)
+        mark = Mark(f"This lies {check.unseen_region}", Grid.of(cells).holding(mask), is_lower_end)
+        return [mark] if (mask & (voxels_of(cells) > BODY_ABOVE_HU)).any() else []
+
+    def _intervals(self, made: Prediction, marks: Sequence[Mark]) -> Intervals | None:
         uncertainty = self.component("uncertainty")
         if uncertainty is None or not uncertainty.holds_for(self.component("inferer")):
             return None
-        return uncertainty(ct, prepared, self.input_check)
+        return uncertainty(made.ct, made.cues, marks)

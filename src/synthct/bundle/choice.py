@@ -23,6 +23,7 @@ class Candidate:
     prepared: Prepared | None = None
     verdict: Verdict = field(default_factory=Verdict)
     seconds: float = 0.0
+    force: bool = False
 
     @property
     def is_witness(self) -> bool:
@@ -61,12 +62,21 @@ def read_exams(source: Source, bundles: Sequence[Bundle]) -> list[Exam]:
     misses = []
     for bundle in claimants(source, bundles):
         try:
-            exams += [] if any(exam.taken_as == bundle.input for exam in exams) else [bundle.input.read(source)]
+            exams += [] if any(exam.taken_as == bundle.input for exam in exams) else [read_after(exams, bundle, source)]
         except NoSuitableSeries as miss:
             misses.append(miss)
     if not exams:
         raise max(misses, key=lambda miss: isinstance(miss, SeveralSeries))
     return exams
+
+
+def read_after(exams: Sequence[Exam], bundle: Bundle, source: Source) -> Exam:
+    """Exams of one volume hold one image, so that what is found out about it serves them all."""
+    exam = bundle.input.read(source)
+    if exam.volume is None:
+        return exam
+    same = (e.volume for e in exams if e.volume is not None and e.volume.as_tensor().is_set_to(exam.volume.as_tensor()))
+    return replace(exam, image=next(same, exam.image))
 
 
 def could_take(bundle: Bundle, exam: Exam) -> bool:
@@ -113,10 +123,15 @@ def choose(candidates: Sequence[Candidate], force: bool) -> Candidate:
     best = min(takers, key=nearness)
     if force:
         return best
-    reasons = [f"for {c.bundle.root.name}, {c.verdict.problem}" for c in takers]
+    # That it is not their anatomy goes without saying, once the bundle of its own has given its reason.
+    takers = [c for c in takers if best.verdict.is_other_region or not c.verdict.is_other_region]
+    reasons = [
+        f"for {', '.join(c.bundle.root.name for c in takers if c.verdict.problem == problem)}, {problem}"
+        for problem in dict.fromkeys(c.verdict.problem for c in takers)
+    ]
     reasons += [f"{nearest.bundle.root.name} finds no single series of its kind"] * nearest.is_witness
     raise best.bundle.refusal(best.verdict, "; ".join(reasons))
 
 
-def nearness(candidate: Candidate) -> tuple[bool, float]:
-    return candidate.prepared is None, candidate.distance
+def nearness(candidate: Candidate) -> tuple[bool, bool, float]:
+    return candidate.verdict.is_other_region, candidate.prepared is None, candidate.distance

@@ -12,12 +12,18 @@ from monai.data import MetaTensor
 from scipy import ndimage
 from torch import Tensor, nn
 
-from synthct.bundle.protocols import Check
-from synthct.bundle.values import Intervals, Prepared
-from synthct.bundle.weights import load_weights, save_weights
-from synthct.core.grid import Grid, voxels_of
-from synthct.core.hounsfield import BODY_ABOVE_HU, UNRELIABLE_HU
-from synthct.core.resample import coarsened
+from synthct.bundle.values import Intervals, Mark, Prediction, marked
+from synthct.bundle.weights import load_weights, read_tensors, save_weights
+from synthct.core.grid import Grid, channels_of, voxels_of
+from synthct.core.hounsfield import (
+    BODY_ABOVE_HU,
+    BONE_ABOVE_HU,
+    ERROR_FLOOR_HU,
+    ERROR_UNIT_HU,
+    UNRELIABLE_HU,
+    log_error,
+)
+from synthct.core.resample import coarsened, onto
 from synthct.io.cases import Case
 
 FITTED = Path("models/uncertainty.pt")
@@ -27,11 +33,12 @@ MIN_PATIENTS = 3
 WIDEST_HU = 1500.0
 SAMPLES_A_CASE, MAX_SAMPLES, STEPS, BATCH = 20_000, 2_000_000, 1500, 2048
 FEATURES, HIDDEN, CHUNK = 6, 16, 32_768
-UNIT_HU, FLOOR_HU = 30.0, 2.0
+# Bone is rare, and its errors matter most. So it makes up to this share of what is fitted.
+BONE_SHARE, BONE_COVERAGE = 0.8, 0.85
 
 
-def describe(ct: MetaTensor) -> list[Tensor]:
-    """The HU and how fast they change, at three scales. Errors gather at edges and in bone."""
+def describe(ct: MetaTensor, cues: MetaTensor | None) -> list[Tensor]:
+    """The HU and how fast they change, at three scales, then the cues. Errors gather at edges and in bone."""
     hu, spacing_mm = voxels_of(ct).contiguous(), Grid.of(ct).spacing_mm.tolist()
     axes = [axis for axis in range(3) if hu.shape[axis] > 1]
     # The mean over axes, not the sum, so that a lone slice and a volume have one scale.
@@ -41,11 +48,13 @@ def describe(ct: MetaTensor) -> list[Tensor]:
     def around(values: Tensor, cells: int) -> Tensor:
         return torch.from_numpy(ndimage.uniform_filter(values.numpy(), cells, mode="nearest"))
 
-    return [hu / 60, (hu - around(hu, 3)).div_(20), around(hu, 9).div_(60), slope, around(slope, 3), around(slope, 7)]
+    levels = [hu / 60, (hu - around(hu, 3)).div_(20), around(hu, 9).div_(60)]
+    hints = [] if cues is None else [voxels_of(onto(cue, Grid.of(ct), 0)).exp() for cue in channels_of(cues)]
+    return [*levels, slope, around(slope, 3), around(slope, 7), *hints]
 
 
 def compressed(features: Sequence[Tensor]) -> Tensor:
-    """(cells, FEATURES) on a signed logarithmic scale."""
+    """(cells, features) on a signed logarithmic scale."""
     stacked = torch.stack(list(features))
     return stacked.abs().log1p_().copysign_(stacked).div_(2).T
 
@@ -53,9 +62,10 @@ def compressed(features: Sequence[Tensor]) -> Tensor:
 class ErrorModel(nn.Module):
     """`typical` gives the mean logarithm of the error; a straight line leads from that to the interval's."""
 
-    def __init__(self) -> None:
+    def __init__(self, cues: int) -> None:
         super().__init__()
-        layers = [nn.Linear(FEATURES, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)]
+        self.cues, first = cues, nn.Linear(FEATURES + cues, HIDDEN)
+        layers = [first, nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)]
         self.typical, self.line = nn.Sequential(*layers), nn.Parameter(torch.tensor([1.0, 1.0]))
 
     def forward(self, features: Tensor) -> Tensor:
@@ -66,6 +76,17 @@ class ErrorModel(nn.Module):
         typical = self.typical(features)
         excess = logarithms - typical.detach() * self.line[0] - self.line[1]
         return (typical - logarithms).square().mean() + torch.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).mean()
+
+    @torch.no_grad()
+    def cover(self, features: Tensor, logarithms: Tensor, is_bone: Tensor) -> None:
+        """Shift the line to the median patient, so that one bad pair widens nothing. Steepen it until bone is covered."""
+        typical = self.typical(features)[:, 0]
+        for slope in self.line[0] * torch.linspace(1, 1.6, 13):
+            excess = logarithms - slope * typical
+            shift = excess.view(-1, SAMPLES_A_CASE).quantile(COVERAGE, dim=1).quantile(0.5)
+            if (excess[is_bone] <= shift).sum() >= BONE_COVERAGE * is_bone.sum():
+                break
+        self.line[:] = torch.stack([slope, shift])
 
 
 @dataclass
@@ -86,60 +107,60 @@ class Uncertainty:
         return hasattr(inferer, "samples_like") and inferer.samples_like(**self.calibrated_for)
 
     @cached_property
-    def model(self) -> nn.Module | None:
+    def model(self) -> ErrorModel | None:
         """None for a bundle that had no patient to calibrate on."""
-        is_fitted = (Path(self.bundle_root) / FITTED).is_file()
-        return load_weights(ErrorModel(), self.bundle_root, "cpu", FITTED) if is_fitted else None
+        if not (Path(self.bundle_root) / FITTED).is_file():
+            return None
+        model = ErrorModel(read_tensors(Path(self.bundle_root), FITTED)["typical.0.weight"].shape[1] - FEATURES)
+        load_weights(model, self.bundle_root, "cpu", FITTED)
+        return model
 
     @torch.no_grad()
-    def __call__(
-        self, ct: MetaTensor, prepared: Prepared | None = None, check: Check | None = None
-    ) -> Intervals | None:
-        """`check` marks the cells that lie beyond the bundle's experience."""
-        if self.model is None:
+    def __call__(self, ct: MetaTensor, cues: MetaTensor | None = None, marks: Sequence[Mark] = ()) -> Intervals | None:
+        if self.model is None or self.model.cues > (0 if cues is None else len(cues)):
             return None
         cells = coarsened(ct, [self.cell_mm] * 3)
-        features = describe(cells)
+        features = describe(cells, cues if self.model.cues else None)
         chunks = zip(*(feature.flatten().split(CHUNK) for feature in features), strict=True)  # each fits the cache
         logarithms = torch.cat([self.model(compressed(chunk)) for chunk in chunks])
-        width_hu = logarithms.exp_().mul_(UNIT_HU).sub_(FLOOR_HU).clamp_(1, WIDEST_HU).view(cells.shape[1:])
+        width_hu = logarithms.exp_().mul_(ERROR_UNIT_HU).sub_(ERROR_FLOOR_HU).clamp_(1, WIDEST_HU).view(cells.shape[1:])
         # A tight calibration mask holds no open air, so the model cannot know it.
-        width_hu.masked_fill_(
-            (features[-1] < 2e-3) & (voxels_of(cells) < BODY_ABOVE_HU) & (width_hu > UNIT_HU), UNIT_HU
-        )
-        if check and prepared:
-            width_hu.masked_fill_(check.unseen(prepared, cells), UNRELIABLE_HU)
+        is_open_air = (features[FEATURES - 1] < 2e-3) & (voxels_of(cells) < BODY_ABOVE_HU)
+        width_hu.masked_fill_(is_open_air & (width_hu > ERROR_UNIT_HU), ERROR_UNIT_HU)
+        width_hu.masked_fill_(marked(marks, Grid.of(cells)), UNRELIABLE_HU)
         in_body = width_hu[::2, ::2, ::2][voxels_of(cells)[::2, ::2, ::2] > BODY_ABOVE_HU]
         return Intervals(
             Grid.of(cells).holding(width_hu),
             median_hu=round(in_body[in_body < UNRELIABLE_HU].median().nan_to_num().item(), 1),
             unreliable_percent=round(100 * (in_body == UNRELIABLE_HU).float().mean().nan_to_num().item(), 1),
-            unreliable_region=check.unseen_region if check else "",
         )
 
-    def fit(self, results: Iterable[tuple[MetaTensor, Case]], root: Path) -> None:
+    def fit(self, results: Iterable[tuple[Prediction, Case]], root: Path) -> None:
         """Calibrate the bundle at `root` on synthetic CTs of patients that were not trained on."""
         torch.manual_seed(0)
-        samples = []
-        for ct, case in results:
+        samples, is_bone = [], []
+        for made, case in results:
+            ct = made.ct
             cells, inside = coarsened(ct, [self.cell_mm] * 3), (voxels_of(case.mask) > 0).nonzero()
             voxels = inside[torch.randint(len(inside), (SAMPLES_A_CASE,))].T
             in_cells = (voxels + 0.5) * torch.tensor(np.divide(cells.shape[1:], ct.shape[1:]))[:, None]
-            error_hu = (voxels_of(ct)[*voxels] - voxels_of(case.ct)[*voxels]).abs() + FLOOR_HU
-            features = compressed([feature[*in_cells.long()] for feature in describe(cells)])
-            samples.append(torch.cat([features, (error_hu / UNIT_HU).log()[:, None]], dim=1))
+            real_hu = voxels_of(case.ct)[*voxels]
+            features = compressed([feature[*in_cells.long()] for feature in describe(cells, made.cues)])
+            samples.append(torch.cat([features, log_error(voxels_of(ct)[*voxels] - real_hu)[:, None]], dim=1))
+            is_bone.append(real_hu > BONE_ABOVE_HU)
             if len(samples) * SAMPLES_A_CASE >= MAX_SAMPLES:
                 break
-        table, model = torch.cat(samples), ErrorModel()
+        table, bone = torch.cat(samples), torch.cat(is_bone)
+        model = ErrorModel(table.shape[1] - 1 - FEATURES)
+        odds = BONE_SHARE / (1 - BONE_SHARE) * (~bone).sum() / bone.sum().clamp_min(1)
+        drawn = torch.where(bone, odds.clamp(1, 20), 1).multinomial(STEPS * BATCH, replacement=True)
         optimizer = torch.optim.Adam(model.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, STEPS)
-        for _ in range(STEPS):
-            batch = table[torch.randint(len(table), (BATCH,))]
+        for rows in drawn.split(BATCH):
+            batch = table[rows]
             optimizer.zero_grad()
             model.loss(batch[:, :-1], batch[:, -1:]).backward()
             optimizer.step()
             schedule.step()
-        with torch.no_grad():  # so that the median patient is covered: one badly registered pair widens nothing
-            excess = (table[:, -1:] - model(table[:, :-1])).view(-1, SAMPLES_A_CASE)
-            model.line[1] += excess.quantile(COVERAGE, dim=1).quantile(0.5)
+        model.cover(table[:, :-1], table[:, -1], bone)
         save_weights(model, root / FITTED)

@@ -1,14 +1,18 @@
 """The values that pass from one step of a run to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+import torch
 from monai.data import MetaTensor
 from pydicom import Dataset
 from torch import Tensor
 
 from synthct.core.errors import Refusal
+from synthct.core.grid import Grid, voxels_of
+from synthct.core.resample import enlarged, onto
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +58,12 @@ class Verdict:
     Args:
         ood_score: the out-of-distribution score: the distance from the training data, over the greatest that passes.
         problem: why the input fails, as the end of a sentence.
+        is_other_region: whether it was recognised as something else than the bundle's anatomy.
     """
 
     ood_score: float | None = None
     problem: str | None = None
+    is_other_region: bool = False
 
 
 class FailedCheck(Refusal):
@@ -68,6 +74,33 @@ class FailedCheck(Refusal):
         self.provenance = provenance
 
 
+@dataclass(frozen=True, eq=False)
+class Mark:
+    """A part of a CT that is unreliable.
+
+    Args:
+        cause: a sentence, without its full stop.
+        mask: on coarse cells.
+        ends_series: whether it is all of the body below some height, where a DICOM series then ends.
+    """
+
+    cause: str
+    mask: MetaTensor
+    ends_series: bool = False
+
+    def points_mm(self) -> np.ndarray:
+        return Grid.of(self.mask).points_mm()[voxels_of(self.mask)].numpy()
+
+
+def marked(marks: Sequence[Mark], grid: Grid) -> Tensor:
+    """The voxels of `grid` that any mark covers."""
+    if not marks:
+        return torch.zeros(grid.shape, dtype=torch.bool)
+    first = Grid.of(marks[0].mask)
+    masks = [voxels_of(onto(Grid.of(mark.mask).holding(voxels_of(mark.mask).float()), first, 0)) for mark in marks]
+    return voxels_of(enlarged(first.holding(torch.stack(masks).amax(0)), grid, 0)) > 0.5
+
+
 @dataclass(frozen=True)
 class Findings:
     """What making a CT showed. None means that the question does not arise for this input.
@@ -76,6 +109,7 @@ class Findings:
         body_cut_off: the sides at which the body runs out of the input.
         measures: figures of the method's own, by their keys in `status.json`.
         in_own_frame: whether the CT's coordinates are unrelated to those of its sources.
+        problem: why anatomy does not allow this CT, as the end of a sentence. It fails the check.
     """
 
     notes: tuple[str, ...] = ()
@@ -84,6 +118,8 @@ class Findings:
     densities_are_measured: bool | None = None
     measures: Mapping[str, float] = field(default_factory=dict)
     in_own_frame: bool = False
+    marks: tuple[Mark, ...] = ()
+    problem: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,25 +133,21 @@ class Reprojection:
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """A CT in HU, (1, X, Y, Z)."""
+    """A CT in HU, (1, X, Y, Z). `cues` are further channels of an inferer's output, which hint at its error."""
 
     ct: MetaTensor
     findings: Findings = field(default_factory=Findings)
     reprojection: Reprojection | None = None
+    cues: MetaTensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """The half-width of each voxel's 90% interval, on coarser cells, and two figures of it within the body.
-
-    Args:
-        unreliable_region: in words, where the marked part lies.
-    """
+    """The half-width of each voxel's 90% interval, on coarser cells, and two figures of it within the body."""
 
     half_width_hu: MetaTensor
     median_hu: float
     unreliable_percent: float
-    unreliable_region: str = ""
 
 
 @dataclass(frozen=True)

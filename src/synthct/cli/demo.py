@@ -12,9 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(output: Path) -> None:
-    run_demo = import_with_monai("synthct.workflows.demo").run_demo
-    for folder, status in run_demo(output).items():
+    demo = import_with_monai("synthct.workflows.demo")
+    for folder, status in demo.run_demo(output).items():
         print(f"{folder} (a generated PHANTOM, not a patient)\n  {summary(status)}")
-    print(
-        "The head phantom is made of ellipsoids, so the check that guards real use turns it down; the demo forces it."
-    )
+        print(f"  It lies {status['mae_hu']:.0f} HU from the phantom's own CT; see {demo.TRUTH}.")

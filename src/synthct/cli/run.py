@@ -56,8 +56,8 @@ def summary(status: dict[str, Any]) -> str:
     warning = " It FAILED the input check." if status.get("check", {}).get("overridden") else ""
     if sides := status.get("body_cut_off"):
         warning += f" The scan cuts the body off towards: {', '.join(sides)}."
-    if status.get("uncertainty", {}).get("unreliable_percent", 0) >= 1:
-        warning += " Part of it is marked as unreliable."
+    if status.get("unreliable"):
+        warning += " Part of it is marked as unreliable; see the report."
     if "cases" not in status and "uncertainty" not in status:
         warning += " It has no uncertainty, because the bundle is not calibrated for these settings."
     warning += "".join(f" {note}" for note in status.get("notes", []))

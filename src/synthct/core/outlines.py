@@ -1,7 +1,10 @@
 """From a mask's slice to closed contours."""
 
 import numpy as np
+import torch
 from contourpy import contour_generator
+
+from synthct.core.grid import bounding_box
 
 
 def with_keyholes(outer: np.ndarray, holes: list[np.ndarray]) -> np.ndarray:
@@ -21,13 +24,12 @@ def corners_of(ring: np.ndarray) -> np.ndarray:
 
 def traced(mask: np.ndarray) -> list[np.ndarray]:
     """One ring (points, 2) for each part of a 2D mask, in its indices, halfway to the pixels outside."""
-    if not mask.any():
+    if not (box := bounding_box(torch.from_numpy(mask))):
         return []
-    rows, columns = (np.flatnonzero(mask.any(axis)) for axis in (1, 0))
-    padded = np.pad(mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], 1)
+    padded = np.pad(mask[box], 1)
     parts, offsets = contour_generator(z=padded.T, fill_type="OuterOffset").filled(0.5, 2)[:2]
     rings = []
     for points, starts in zip(parts, offsets, strict=True):
         outer, *holes = (ring[:-1] for ring in np.split(points, starts[1:-1]))  # type: ignore[arg-type,index]
-        rings.append(corners_of(with_keyholes(outer, holes)) + np.array([rows[0], columns[0]]) - 1)
+        rings.append(corners_of(with_keyholes(outer, holes)) + np.array([side.start for side in box]) - 1)
     return rings

@@ -56,6 +56,7 @@ class OutputSettings(Section):
     station_name: str | None = label(16)
     pixel_mm: float | None = number(0.2, 10)
     slice_mm: float | None = number(0.2, 10)
+    whole_length: bool = SWITCH
     structure_set: bool = SWITCH
     parametric_map: bool = SWITCH
     pdf_report: bool = SWITCH

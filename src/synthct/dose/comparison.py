@@ -11,7 +11,7 @@ from torch import Tensor
 from synthct.core.body import body_mask
 from synthct.core.errors import Refusal
 from synthct.core.grid import Grid, voxels_of
-from synthct.core.hounsfield import AIR_HU
+from synthct.core.hounsfield import AIR_HU, SKIN_HU
 from synthct.core.resample import coarsened, covering_grid, resample
 from synthct.dose.beams import Beam, standard_beams
 from synthct.dose.density import to_density
@@ -40,7 +40,7 @@ def dose_grid(ct: MetaTensor) -> Grid:
 def without_couch(ct: MetaTensor, grid: Grid) -> tuple[Tensor, Tensor]:
     """HU on `grid`, and the body. A synthetic CT has no couch, so the real one must lose its own."""
     hu = voxels_of(resample(coarsened(ct, [VOXEL_MM] * 3), grid, AIR_HU))
-    body = torch.from_numpy(body_mask(hu.numpy() > -500, grid.spacing_mm))
+    body = torch.from_numpy(body_mask(hu.numpy() > SKIN_HU, grid.spacing_mm))
     with_skin = torch.nn.functional.max_pool2d(body.movedim(2, 0).float(), 3, 1, 1).movedim(0, 2) > 0
     return hu.where(with_skin, AIR_HU), body
 

@@ -86,5 +86,5 @@ def central_point_mm(body: Tensor, grid: Grid) -> np.ndarray:
     return grid.affine[:3] @ [*2 * nearest, 1]
 
 
-def sphere(grid: Grid, centre_mm: np.ndarray) -> Tensor:
-    return (grid.points_mm() - torch.from_numpy(centre_mm).float()).norm(dim=-1) <= SPHERE_RADIUS_MM
+def sphere(grid: Grid, centre_mm: np.ndarray, radius_mm: float = SPHERE_RADIUS_MM) -> Tensor:
+    return (grid.points_mm() - torch.from_numpy(centre_mm).float()).norm(dim=-1) <= radius_mm

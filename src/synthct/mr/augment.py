@@ -30,6 +30,7 @@ class RandomPatch(Transform):
         any_angle_share: how often the patch turns by any angle, not by at most `turn_degrees`.
         stretch_share: how often it is stretched one way, as a slice that meets the skull at a slant is.
         intensity_strength: scales the changes of gain, gamma and bias field.
+        axial_share: how often a 2D patch is axial. The rest are of any plane.
         is_degraded: False leaves the intensities as they are.
     """
 
@@ -39,11 +40,11 @@ class RandomPatch(Transform):
     stretch_share: float = 0.15
     intensity_strength: float = 1.0
     is_degraded: bool = True
+    axial_share: float = 0.0
 
     def __call__(self, pair: np.ndarray) -> dict[str, Tensor]:
         if len(self.size) == 2:
-            axes = slice_axes(torch.Size(pair.shape[1:]))
-            slices = np.moveaxis(pair, 1 + axes[one_of(len(axes))], 0)
+            slices = np.moveaxis(pair, 1 + self._axis(pair), 0)
             pair = slices[one_of(len(slices))]
         patch = self._cut_off(self._warp(pair))
         mr, (above_air, inside) = patch[:-2], patch[-2:]
@@ -55,6 +56,10 @@ class RandomPatch(Transform):
             "label": above_air.clamp_min(0)[None] + AIR_HU,
             "weight": weight[None],
         }
+
+    def _axis(self, pair: np.ndarray) -> int:
+        axes = slice_axes(torch.Size(pair.shape[1:]))
+        return 2 if self.axial_share and chance(self.axial_share) and pair.shape[3] > 1 else axes[one_of(len(axes))]
 
     def _matrix(self) -> Tensor:
         dims = len(self.size)

@@ -14,15 +14,18 @@ from torch import Tensor, nn
 from synthct.bundle.values import Exam, Prepared, Verdict
 from synthct.bundle.weights import read_tensors
 from synthct.core.grid import Grid, bounding_box, brightest, by_channel, voxels_of
-from synthct.core.hounsfield import BODY_ABOVE_HU
+from synthct.core.hounsfield import BODY_ABOVE_HU, SKIN_HU
 from synthct.core.precision import choose_dtype, tuned_copy
 from synthct.core.randomness import one_of, uniform
 from synthct.core.resample import coarsened
 from synthct.io.cases import patient_of
+from synthct.mr.anatomy.recogniser import Recogniser
+from synthct.mr.anatomy.rules import vertex_mm
 from synthct.mr.diffusion.inferer import DiffusionInferer
 from synthct.mr.features import TISSUE_ABOVE, around, describe, flat_share, samples_of
 from synthct.mr.intensity import ENVELOPE_CELL_MM, envelope, relative_to_tissue
 from synthct.mr.outline import outline_problem
+from synthct.mr.preprocess import MIN_WIDTH_MM
 
 FITTED = Path("models/input_check.pt")
 SHRINKAGE = 0.01
@@ -34,7 +37,7 @@ FEW_PATIENTS_DISTANCE = 1.6
 SPACING_TOLERANCE = 1.005
 # How much more of an input's tissue may have one brightness than of any training case's.
 FLAT_MARGIN = 0.05
-CROWN_MM, HEAD_RADIUS_MM = 5.0, 95.0
+MAX_FIELD_MM = 1000.0
 
 
 class Gaussian(NamedTuple):
@@ -78,6 +81,7 @@ class InputCheck:
         max_flat_share: how much of the tissue may have one brightness, as nearly all has in a CT. Training
             images with more raise it.
         lead: see `Check`. The default suits a varied region such as the limbs, whose check passes much else.
+        recogniser: refuses what it takes for another body region or for a fault, and says which.
     """
 
     bundle_root: Path | str
@@ -89,10 +93,9 @@ class InputCheck:
     max_flat_share: float = 1.0
     lead: float = 1.45
     needs_whole_outline: bool = False
+    recogniser: Recogniser | None = None
 
-    advice: ClassVar = (
-        "It may be another body part or contrast. Give a suitable scan, fine-tune a bundle, or use --force."
-    )
+    advice: ClassVar = "Give a suitable scan, fine-tune a bundle, or use --force."
     unseen_region: ClassVar = "beyond what the model has seen, such as the neck"
 
     @cached_property
@@ -100,9 +103,15 @@ class InputCheck:
         return read_tensors(Path(self.bundle_root), FITTED)
 
     def screen(self, exam: Exam) -> Verdict:
-        coarse = self._spacing_problem(Grid.of(exam.image))
-        too_long = self._coverage_problem(exam.image)
-        return Verdict(math.inf if too_long else None, coarse or too_long)
+        coarse, too_long = self._spacing_problem(Grid.of(exam.image)), self._coverage_problem(exam.image)
+        other = None if too_long else self._anatomy_problem(exam.image)
+        return Verdict(math.inf if too_long or other else None, coarse or too_long or other, bool(other))
+
+    def _anatomy_problem(self, mr: MetaTensor) -> str | None:
+        """An absurd size has a likelier cause, which another refusal names."""
+        extent_mm = Grid.of(mr).extent_mm
+        is_absurd = np.median(extent_mm) < MIN_WIDTH_MM or extent_mm.prod() > MAX_FIELD_MM**3
+        return self.recogniser.problem(mr) if self.recogniser and not is_absurd else None
 
     def __call__(self, prepared: Prepared, network: nn.Module) -> Verdict:
         mr = prepared.image.as_subclass(Tensor)
@@ -121,7 +130,8 @@ class InputCheck:
             problem = "its tissues are all of one brightness, as in a CT"
         if self.needs_whole_outline:
             problem = outline_problem(brightest(mr), Grid.of(prepared.image).spacing_mm) or problem
-        return Verdict(round(ood_score, 3), self.screen(prepared.exam).problem or problem)
+        problem = self.screen(prepared.exam).problem or problem
+        return Verdict(round(ood_score, 3), problem, bool(self._anatomy_problem(prepared.exam.image)))
 
     def _coverage_problem(self, mr: MetaTensor) -> str | None:
         if Grid.of(mr).extent_mm.max() <= self.max_length_mm:
@@ -136,18 +146,13 @@ class InputCheck:
     def unseen(self, prepared: Prepared, ct: MetaTensor) -> Tensor:
         """The body below the reach of the training masks."""
         body = voxels_of(ct) > BODY_ABOVE_HU
-        if not self.hangs_from_vertex or not body.any():
+        if not self.hangs_from_vertex or not (voxels_of(ct) > SKIN_HU).any():
             return torch.zeros_like(body)
-        points_mm = Grid.of(ct).points_mm()
-        heights_mm = points_mm[..., 2]
-        top_mm = heights_mm.where(body, -math.inf).max()
-        # If the scan cuts the crown off, the width of the cut says how much is missing.
-        crown_mm = points_mm[body & (heights_mm > top_mm - CROWN_MM)]
-        radius_mm = min(HEAD_RADIUS_MM, (crown_mm.amax(0) - crown_mm.amin(0)).max().item() / 2)
-        missing_mm = max(0, HEAD_RADIUS_MM - math.sqrt(HEAD_RADIUS_MM**2 - radius_mm**2) - CROWN_MM)
-        return body & (
-            heights_mm < top_mm + missing_mm - self.fitted["height_voxels"] * Grid.of(prepared.image).spacing_mm[2]
+        points_mm, reach_mm = (
+            Grid.of(ct).points_mm(),
+            self.fitted["height_voxels"] * Grid.of(prepared.image).spacing_mm[2],
         )
+        return body & (points_mm[..., 2] < vertex_mm(voxels_of(ct) > SKIN_HU, points_mm) - reach_mm)
 
     def _spacing_problem(self, grid: Grid) -> str | None:
         spacing_mm = np.sort(grid.spacing_mm[np.array(grid.shape) > 1])

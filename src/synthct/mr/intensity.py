@@ -37,13 +37,18 @@ def sampled(voxels: Tensor) -> Tensor:
     return voxels[::step, ::step, ::step].flatten()
 
 
+def check_is_not_blank(values: Tensor) -> None:
+    """Averaging leaves traces of rounding in a blank scan."""
+    if values.max() - values.min() <= 1e-5 * values.abs().max():
+        raise Refusal("The scan is blank: nearly all its voxels have one value. Check the export.")
+
+
 def relative_to_tissue(voxels: Tensor, tissue_quantile: float) -> Tensor:
     """Intensities with the darkest at 0 and typical tissue at 1, whatever the scale and the share of air."""
     values = sampled(voxels)
     darkest = values.quantile(0.005).item()
     values = (values - darkest).clamp(0, values.quantile(0.999).item() - darkest)
-    if not values.any():
-        raise Refusal("The scan is blank: nearly all its voxels have one value. Check the export.")
+    check_is_not_blank(values)
     bright = values[values > values.mean() / 2].mean()
     return (voxels - darkest).div_(values[values > 0.35 * bright].quantile(tissue_quantile))
 

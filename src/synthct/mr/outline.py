@@ -10,6 +10,8 @@ from synthct.mr.features import TISSUE_ABOVE
 DEPTH_MM = 4.0
 # A cut this long takes about 10 mm off a flank.
 MAX_CHORD_MM = 90.0
+# Distortion correction bends a cut, and pads it. Then the body is still this long, this near a side of the image.
+BENT_CHORD_MM, BENT_DEPTH_MM = 120.0, 14.0
 # Hands and a belly's top may leave the field in fewer slices than this.
 MAX_CUT_SHARE = 0.25
 
@@ -27,7 +29,11 @@ def cut_sides(mr: Tensor, spacing_mm: np.ndarray) -> list[str]:
         "back": body[:, :deep].any(1).sum(0) * spacing_mm[0],
         "front": body[:, -deep:].any(1).sum(0) * spacing_mm[0],
     }
-    return [side for side, chords in chords_mm.items() if (chords > MAX_CHORD_MM).float().mean() > MAX_CUT_SHARE]
+    is_cut = {side: chords > MAX_CHORD_MM for side, chords in chords_mm.items()}
+    near = round(BENT_DEPTH_MM / spacing_mm[0])
+    for side, flank in (("left", tissue[:near, :, box[2]]), ("right", tissue[-near:, :, box[2]])):
+        is_cut[side] |= flank.any(0).sum(0) * spacing_mm[1] > BENT_CHORD_MM
+    return [side for side, slices in is_cut.items() if slices.float().mean() > MAX_CUT_SHARE]
 
 
 def outline_problem(mr: Tensor, spacing_mm: np.ndarray) -> str | None:

@@ -3,24 +3,26 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from synthct import __version__
 from synthct.bundle.values import SyntheticCt
+from synthct.core.grid import Grid
 from synthct.report.pictures.preview import draw_preview
 from synthct.report.pictures.projections import draw_projections
 
-MARKED_ABOVE_PERCENT = 0.1
 GOOD_CORRELATION = 0.8
 GENERAL_LIMIT = "A scan that passes every check can still give a wrong CT. Commission the model on your own patients."
 
 
 class Finding(NamedTuple):
-    """`outcome` is passed, note, POOR or FAILED."""
+    """`outcome` is passed, note, POOR, UNRELIABLE or FAILED. `place_mm` is a point that shows it."""
 
     check: str
     outcome: str
     detail: str
+    place_mm: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,21 @@ class Report:
 
     def findings(self) -> list[Finding]:
         notes = [Finding("Input", "note", note) for note in self.result.findings.notes]
-        return [self._input_check(), *self._coverage(), *notes, *self._projections(), self._uncertainty()]
+        found = [self._input_check(), *self._anatomy(), *self._coverage(), *notes]
+        return [*found, *self._projections(), self._uncertainty()]
+
+    def verdict(self) -> Finding:
+        """The worst of the findings, in a sentence or two."""
+        by_outcome = {finding.outcome: finding for finding in self.findings()}
+        for outcome in ("FAILED", "POOR"):
+            if worst := by_outcome.get(outcome):
+                return Finding("Verdict", outcome, f"{worst.check} {outcome}. {worst.detail}")
+        if "UNRELIABLE" in by_outcome:
+            intervals = self.result.uncertainty
+            part = f"{intervals.unreliable_percent:.1f}%" if intervals else "Part"
+            detail = f"{part} of the body is marked as UNRELIABLE; see the findings. No fault was found in the rest."
+            return Finding("Verdict", "UNRELIABLE", detail)
+        return Finding("Verdict", "passed", "No fault was found. That does not show that the CT is right.")
 
     def _input_check(self) -> Finding:
         verdict = self.result.provenance.verdict
@@ -55,15 +71,21 @@ class Report:
         return Finding("Input check", "passed", detail)
 
     def _coverage(self) -> list[Finding]:
-        found, intervals = [], self.result.uncertainty
-        if sides := self.result.findings.body_cut_off:
-            found.append(
-                f"The {self.result.exam.modality} cuts the body off towards: {', '.join(sides)}. The CT has air beyond."
-            )
-        if intervals and (percent := intervals.unreliable_percent) > MARKED_ABOVE_PERCENT:
-            where = intervals.unreliable_region
-            found.append(f"{percent:.1f}% of the body lies {where}, and is UNRELIABLE (blue in the uncertainty).")
-        return [Finding("Coverage", "note", text) for text in found]
+        if not (sides := self.result.findings.body_cut_off):
+            return []
+        detail = (
+            f"The {self.result.exam.modality} cuts the body off towards: {', '.join(sides)}. The CT has air beyond."
+        )
+        return [Finding("Coverage", "note", detail)]
+
+    def _anatomy(self) -> list[Finding]:
+        found = []
+        for mark in self.result.findings.marks:
+            points_mm = mark.points_mm()
+            middle_mm = points_mm[np.square(points_mm - np.median(points_mm, 0)).sum(1).argmin()]
+            volume_ml = len(points_mm) * Grid.of(mark.mask).spacing_mm.prod() / 1000
+            found.append(Finding("Anatomy", "UNRELIABLE", f"{mark.cause}. {volume_ml:.0f} ml are marked.", middle_mm))
+        return found
 
     def _projections(self) -> list[Finding]:
         if (r := self.result.findings.measures.get("projection_correlation")) is None:

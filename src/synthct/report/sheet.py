@@ -12,9 +12,11 @@ def report_pdf(report: Report, title: str) -> bytes:
     def fact(label: str, text: str, is_alarm: bool = False) -> pdf.Fact:
         return pdf.Fact(label, text if len(text) <= MAX_CHARACTERS else f"{text[:MAX_CHARACTERS]}…", is_alarm)
 
+    verdict = report.verdict()
     sections = (
+        [fact("Verdict", verdict.detail, verdict.outcome == "FAILED")],
         [fact(*row) for row in report.patient()],
-        [fact(f"{check}: {outcome}", detail, outcome == "FAILED") for check, outcome, detail in report.findings()],
+        [fact(f"{check}: {outcome}", detail, outcome == "FAILED") for check, outcome, detail, _ in report.findings()],
         [fact(*row) for row in report.model()],
         [fact("Limit", limit) for limit in ["Research software, not a medical device.", *report.limits()]],
     )

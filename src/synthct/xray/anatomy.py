@@ -9,7 +9,7 @@ from monai.data import MetaTensor
 from synthct.core.body import body_mask
 from synthct.core.errors import Refusal
 from synthct.core.grid import Grid, voxels_of
-from synthct.core.hounsfield import AIR_HU
+from synthct.core.hounsfield import AIR_HU, SKIN_HU
 from synthct.core.masks import without_specks
 from synthct.core.resample import resample, upright
 
@@ -33,7 +33,7 @@ class Chest(NamedTuple):
 def find_chest(ct: MetaTensor) -> Chest:
     coarse = upright(ct, [VOXEL_MM] * 3, AIR_HU)
     grid, voxels = Grid.of(coarse), voxels_of(coarse)
-    body = body_mask(voxels.numpy() > -500, grid.spacing_mm)
+    body = body_mask(voxels.numpy() > SKIN_HU, grid.spacing_mm)
     voxel_ml = grid.spacing_mm.prod() / 1000
     lungs = np.argwhere(without_specks(body & (voxels.numpy() < LUNG_BELOW_HU), MIN_LUNG_ML / voxel_ml))
     if not len(lungs):

@@ -13,6 +13,7 @@ from synthct.io.cases import Case, check_is_hu, read_part
 from synthct.xray.anatomy import VOXEL_MM, find_chest
 from synthct.xray.drr import SetUp, render_pair
 from synthct.xray.render import to_density
+from synthct.xray.training.outline import UNKNOWN, beyond_cuts
 
 SCORED_SHAPE = (128, 128, 128)
 SCORED_RANGE_HU = (-1000.0, 1500.0)
@@ -36,4 +37,6 @@ def chest_training_array(case: Path) -> Tensor:
     within_slices = (VOXEL_MM, VOXEL_MM, 1000)  # where the scan ends there is no skin
     outside_mm, inside_mm = (ndimage.distance_transform_edt(part, within_slices) for part in (~body, body))
     distance_mm = torch.from_numpy(outside_mm - inside_mm).float().clamp_max(1000)
-    return torch.stack([to_density(voxels_of(resample(chest.ct, cube, AIR_HU))), distance_mm])
+    density = to_density(voxels_of(resample(chest.ct, cube, AIR_HU)))
+    is_unknown = voxels_of(resample(beyond_cuts(chest.body), cube, 0)) > 0.5
+    return torch.stack([density.masked_fill_(is_unknown, UNKNOWN), distance_mm])

@@ -66,15 +66,20 @@ def write_ct_series(
     site: OutputSettings,
     identity: SeriesIdentity | None = None,
     own_frame: bool = False,
+    end_mm: float | None = None,
 ) -> MetaTensor:
     """Write `ct`, in HU on any grid, for the patient of `sources`, and give it on the series' grid.
 
     Args:
         own_frame: whether the CT's coordinates are unrelated to those of its sources.
+        end_mm: the slices at and below this height are left out.
     """
     grid = axial_grid(Grid.of(ct), site.pixel_mm, site.slice_mm)
     if 1 in ct.shape[1:] and grid.shape[2] > 1:
         raise Refusal("One slice that is not axial cannot make an axial CT. Give the whole series.")
+    if end_mm is not None:
+        below = int((grid.affine[2, 3] + np.arange(grid.shape[2] - 1) * grid.affine[2, 2] <= end_mm).sum())
+        grid = grid.cropped([*(slice(0, size) for size in grid.shape[:2]), slice(below, grid.shape[2])])
     ct = resample(coarsened_to(ct, grid), grid, AIR_HU)
     # Whatever a site calls the series, the list that a planner picks from shows the warning.
     warning = FAILED_CHECK if made.failed_check else "RESEARCH ONLY"
@@ -122,7 +127,7 @@ def uid_seed(ct: MetaTensor, image: Dataset, sources: list[Dataset], made: Deriv
     ]
     source_uids = sorted(str(source.get("SOPInstanceUID")) for source in sources)
     # The number depends on what else the node remembers of the study, and a CT that is made again must keep its UIDs.
-    settings = site.model_dump(exclude={"series_number", "structure_set"})
+    settings = site.model_dump(exclude={"series_number", "structure_set", "whole_length"})
     return repr((voxels, decimals(Grid.of(ct).affine.ravel()), identity, source_uids, made, settings))
 
 

@@ -1,6 +1,7 @@
 """From a prepared MR or CBCT to a CT in HU."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,10 +14,10 @@ from torch.nn import functional as F
 
 from synthct.core.errors import Refusal
 from synthct.core.grid import bounding_box, brightest
-from synthct.core.hounsfield import AIR_HU, CtScale
+from synthct.core.hounsfield import AIR_HU, CtScale, log_error
 from synthct.core.precision import Precision, Quality, check_quality, choose_dtype, tuned_copy
 from synthct.core.progress import share_done
-from synthct.mr.diffusion.planes import MIN_SLICE_PIXELS, through_planes
+from synthct.mr.diffusion.planes import MIN_SLICE_PIXELS, filled, through_planes
 from synthct.mr.diffusion.process import Estimate, GaussianDiffusion
 from synthct.mr.diffusion.sampling import UPDATES, sample
 
@@ -42,6 +43,8 @@ class DiffusionInferer(Inferer):
         axial_only: a 2D network runs on every axial slice, and on no other plane.
         averages_slabs: a lone slice or thin slab has no other planes, and gets some of the passes below instead.
         quality: "best" averages eight CTs, of the MR mirrored and shifted against the network's strides.
+        mirrors: average the CTs of the MR and of its mirror image.
+        predicts_error: the network has learnt the size of its own error. One step gives that as a second channel.
     """
 
     diffusion: GaussianDiffusion
@@ -57,6 +60,8 @@ class DiffusionInferer(Inferer):
     quality: Quality = "default"
     axial_only: bool = False
     averages_slabs: bool = False
+    mirrors: bool = False
+    predicts_error: bool = False
 
     def __post_init__(self) -> None:
         check_quality(self.quality)
@@ -70,6 +75,12 @@ class DiffusionInferer(Inferer):
         """The settings that change how large the errors are."""
         return {"steps": self.steps, "samples": self.samples, "sampler": self.sampler}
 
+    @property
+    def background(self) -> Tensor:
+        """What each channel of the result holds where nothing is computed."""
+        has_cue = self.predicts_error and self.steps == 1
+        return torch.tensor([AIR_HU, *[float(log_error(torch.zeros(())))] * has_cue])
+
     def samples_like(self, **sampling: Any) -> bool:
         is_deterministic = self.steps == sampling["steps"] == 1 and self.diffusion.ends_in_pure_noise
         return is_deterministic or sampling == self.sampling
@@ -79,37 +90,36 @@ class DiffusionInferer(Inferer):
         dtype = choose_dtype(self.precision, inputs.device)
         network = tuned_copy(network, dtype)
         generator = torch.Generator(inputs.device).manual_seed(self.seed % 2**63)
-        cts = torch.full((len(inputs), 1, *inputs.shape[2:]), AIR_HU, device=inputs.device)
-        for mr, ct in zip(inputs.as_subclass(Tensor).to(dtype), cts[:, 0], strict=True):
+        cts = filled(self.background, inputs)
+        for mr, ct in zip(inputs.as_subclass(Tensor).to(dtype), cts, strict=True):
             body = bounding_box(brightest(mr) > 0)
-            passes = self._passes(ct[body].shape)
+            passes = self._passes(ct[0][body].shape)
             synthesise = partial(self._averaged, passes) if passes > 1 else self._volume
-            ct[body] = synthesise(mr[:, *body], network, generator)
+            ct[:, *body] = synthesise(mr[:, *body], network, generator)
         return cts
 
     def _passes(self, shape: torch.Size) -> int:
         if self.quality == "best":
             return len(BEST_SHIFTS)
         if not self.averages_slabs or self.steps > 1:
-            return 1
+            return 1 + self.mirrors
         # As many as cost no more than the thickest slab's one.
-        return max(1, min(len(BEST_SHIFTS), MIN_SLICE_PIXELS // min(shape)))
+        return max(1 + self.mirrors, min(len(BEST_SHIFTS), MIN_SLICE_PIXELS // min(shape)))
 
     def _averaged(self, passes: int, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
-        total = torch.zeros(mr.shape[1:], device=mr.device)
+        total = torch.zeros(len(self.background), *mr.shape[1:], device=mr.device)
         for number, shift in enumerate(BEST_SHIFTS[:passes]):
-            flips, margins = [-3] * (number % 2), [shift * (size >= MIN_SLICE_PIXELS) for size in total.shape]
+            flips, margins = [-3] * (number % 2), [shift * (size >= MIN_SLICE_PIXELS) for size in mr.shape[1:]]
             moved = F.pad(mr.flip(flips), [n for margin in reversed(margins) for n in (margin, 0)])
-            total += self._volume(moved, network, generator)[*(slice(margin, None) for margin in margins)].flip(flips)
+            total += self._volume(moved, network, generator)[:, *(slice(n, None) for n in margins)].flip(flips)
         return total / passes
 
     def _volume(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
         if len(self.window) == 3:
-            return self._windows(mr[None], network, generator)[0, 0]
+            return self._windows(mr[None], network, generator)[0]
         with share_done("Synthesising") as advance:
-            return through_planes(
-                lambda slices: self._windows(slices, network, generator), mr, self.slice_step, advance, self.axial_only
-            )
+            model = partial(self._windows, network=network, generator=generator)
+            return through_planes(model, mr, self.slice_step, advance, self.background, self.axial_only)
 
     def _windows(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
         window = [fitted(*sides, self.overlap) for sides in zip(self.window, mr.shape[2:], strict=True)]
@@ -125,20 +135,16 @@ class DiffusionInferer(Inferer):
         )
 
     def _monte_carlo(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
+        estimates = deque[Estimate](maxlen=1)
+
         def denoise(noisy: Tensor, timestep: Tensor) -> Estimate:
-            estimate = self.diffusion.estimate(network, mr, noisy, timestep)
+            estimates.append(estimate := self.diffusion.estimate(network, mr, noisy, timestep))
             return estimate._replace(clean=self.ct_scale.clip(estimate.clean))
 
-        total = torch.zeros(mr[:, :1].shape, device=mr.device)
         if not mr.any():
-            return total + AIR_HU
+            return filled(self.background, mr)
+        total, update = torch.zeros(mr[:, :1].shape, device=mr.device), UPDATES[self.sampler]
         for _ in range(self.samples):
-            total += sample(
-                denoise,
-                self.diffusion,
-                mr[:, :1],
-                steps=self.steps,
-                update=UPDATES[self.sampler],
-                generator=generator,
-            )
-        return self.ct_scale.to_hu(total / self.samples)
+            total += sample(denoise, self.diffusion, mr[:, :1], steps=self.steps, update=update, generator=generator)
+        hu, cue = self.ct_scale.to_hu(total / self.samples), estimates[0].log_error
+        return hu if len(self.background) == 1 else torch.cat([hu, torch.zeros_like(hu) if cue is None else cue], dim=1)

@@ -5,20 +5,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from synthct.core.hounsfield import CtScale
+from synthct.core.hounsfield import BONE_ABOVE_HU, CtScale, log_error
 from synthct.core.randomness import chance
 from synthct.mr.diffusion.process import Estimate, GaussianDiffusion, Step, add_noise, implied_noise
-
-# Where one tissue turns into the next, and over how many HU.
-BONE_EDGE_HU, FAT_EDGE_HU = (200.0, 70.0), (-35.0, 25.0)
-
-
-def tissue_cross_entropy(synthetic_hu: Tensor, real_hu: Tensor, edge_hu: tuple[float, float]) -> Tensor:
-    """For each voxel, of lying above the edge. It is least where the two agree, so it adds no bias there."""
-    synthetic, real = ((hu - edge_hu[0]) / edge_hu[1] for hu in (synthetic_hu, real_hu))
-    return F.binary_cross_entropy_with_logits(synthetic, real.sigmoid(), reduction="none")
+from synthct.networks.losses import BONE_EDGE_HU, FAT_EDGE_HU, tissue_cross_entropy
 
 
 def variational_bits(step: Step, estimate: Estimate, clean: Tensor, noisy: Tensor) -> Tensor:
@@ -39,6 +30,8 @@ class DiffusionObjective:
             inference uses. The rest are uniform over the chain. The paper has 0.
         bone_term_weight, fat_term_weight: of `tissue_cross_entropy`. Under L1 alone, a voxel of the wrong tissue
             pulls on the network no harder than one that is off by noise.
+        error_weight: of teaching the second channel the size of the first one's error. That is done at the last
+            timestep only, where a reverse step's two possible variances are equal and the channel is free.
     """
 
     diffusion: GaussianDiffusion
@@ -47,6 +40,7 @@ class DiffusionObjective:
     variance_weight: float = 0.05
     bone_term_weight: float = 0.0
     fat_term_weight: float = 0.0
+    error_weight: float = 0.0
 
     def __call__(self, network: nn.Module, batch: dict[str, Tensor]) -> Tensor:
         diffusion, clean = self.diffusion, self.ct_scale.from_hu(batch["label"])
@@ -62,7 +56,12 @@ class DiffusionObjective:
             loss = (implied_noise(estimate.clean, noisy, step.alpha_bar) - noise).abs()
         else:
             loss = (estimate.clean - clean).abs()
-        if diffusion.learned_variance:
+        if self.error_weight and timestep is noisiest and estimate.log_error is not None:
+            made = log_error(self.ct_scale.to_hu(estimate.clean.detach()) - batch["label"])
+            # Bone is rare, and a missed one is the error that matters.
+            counts = self.error_weight * torch.where(batch["label"] > BONE_ABOVE_HU, 3.0, 1.0)
+            loss = loss + counts * (estimate.log_error - made).square()
+        elif diffusion.learned_variance:
             loss = loss + self.variance_weight * variational_bits(step, estimate, clean, noisy)
         for weight, edge_hu in ((self.bone_term_weight, BONE_EDGE_HU), (self.fat_term_weight, FAT_EDGE_HU)):
             if weight:

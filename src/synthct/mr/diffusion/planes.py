@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from synthct.core.grid import bounding_box, brightest
-from synthct.core.hounsfield import AIR_HU
 from synthct.core.precision import batch_pixels
 
 # Slices that are narrower than this show too little anatomy to judge.
@@ -31,30 +30,38 @@ def median_of_three(first: Tensor, second: Tensor, third: Tensor) -> Tensor:
     return third.clamp(torch.minimum(first, second), torch.maximum(first, second))
 
 
-def along_axis(model: SliceModel, mr: Tensor, axis: int, step: int, advance: Callable[[float], None]) -> Tensor:
+def filled(background: Tensor, like: Tensor) -> Tensor:
+    """A batch shaped as `like`, with one channel for each value of `background`."""
+    return background.to(like.device).view(-1, *[1] * (like.ndim - 2)).repeat(len(like), 1, *like.shape[2:])
+
+
+def along_axis(
+    model: SliceModel, mr: Tensor, axis: int, step: int, advance: Callable[[float], None], background: Tensor
+) -> Tensor:
     """Run every `step`th slice of `mr` (C, X, Y, Z) across `axis`, skipping zeros, and interpolate the rest."""
     slices = mr.movedim(1 + axis, 0)
     numbers = slice_numbers(len(slices), step)
-    ct = torch.full(slices[:, 0].shape, AIR_HU, device=mr.device)
-    for chosen in numbers.split(max(1, batch_pixels(mr.device) // ct[0].numel())):
+    ct = filled(background, slices)
+    for chosen in numbers.split(max(1, batch_pixels(mr.device) // ct[0, 0].numel())):
         batch = slices[chosen]
         if box := bounding_box(brightest(batch.amax(0)) > 0):
             # Only the far sides are trimmed. Moving the corner would shift the network's strides and windows
             # from one batch to the next, and leave seams.
             box = tuple(slice(-(-side.stop // TRIM_PIXELS) * TRIM_PIXELS) for side in box)
-            ct[chosen, *box] = model(batch[:, :, *box])[:, 0]
+            ct[chosen, :, *box] = model(batch[:, :, *box])
         advance(len(chosen) / len(numbers))
     for before, after in zip(numbers[:-1].tolist(), numbers[1:].tolist(), strict=True):
         for between in range(before + 1, after):
             torch.lerp(ct[before], ct[after], (between - before) / (after - before), out=ct[between])
-    return ct.movedim(0, axis)
+    return ct.movedim(0, 1 + axis)
 
 
 def through_planes(
-    model: SliceModel, mr: Tensor, step: int, advance: Callable[[float], None], axial_only: bool = False
+    model: SliceModel, mr: Tensor, step: int, advance: Callable[[float], None], background: Tensor, axial_only: bool
 ) -> Tensor:
     """The median of the planes, which outvotes the one that grazes the skull or lies between its slices."""
     axes = [2] if axial_only else slice_axes(mr.shape[1:])
     if len(axes) == 1:
-        return along_axis(model, mr, axes[0], 1, advance)
-    return median_of_three(*(along_axis(model, mr, axis, step, lambda n: advance(n / 3)) for axis in axes))
+        return along_axis(model, mr, axes[0], 1, advance, background)
+    planes = (along_axis(model, mr, axis, step, lambda n: advance(n / 3), background) for axis in axes)
+    return median_of_three(*(plane.contiguous() for plane in planes))

@@ -16,6 +16,8 @@ class Estimate(NamedTuple):
     clean: Tensor
     # Where a step's log variance lies between its least (0) and its greatest (1) sensible value.
     variance_coefficient: Tensor
+    # The same channel as it comes. At the last timestep it may have learnt the size of the error instead.
+    log_error: Tensor | None = None
 
 
 class Step(NamedTuple):
@@ -106,8 +108,10 @@ class GaussianDiffusion:
         prediction = output[:, :1].float()
         if self.target == "noise":
             prediction = (noisy - (1 - alpha_bar).sqrt() * prediction) / alpha_bar.sqrt()
-        has_variance = self.learned_variance and output.shape[1] > 1
-        return Estimate(prediction, output[:, 1:2].float().sigmoid() if has_variance else alpha_bar.new_ones(1))
+        if not self.learned_variance or output.shape[1] == 1:
+            return Estimate(prediction, alpha_bar.new_ones(1))
+        second = output[:, 1:2].float()
+        return Estimate(prediction, second.sigmoid(), second)
 
     def run(self, network: nn.Module, inputs: Tensor, timestep: Tensor) -> Tensor:
         """Call a network in the way that it takes: with a noise level, with MONAI's `timesteps`, or with neither."""

@@ -11,7 +11,7 @@ from scipy import ndimage, stats
 from synthct.core.body import body_mask
 from synthct.core.errors import Refusal
 from synthct.core.grid import Grid, bounding_box, brightest, by_channel, channels_of, voxels_of
-from synthct.core.hounsfield import AIR_HU
+from synthct.core.hounsfield import AIR_HU, SKIN_HU
 from synthct.core.itk import from_itk, to_itk
 from synthct.core.masks import filled_across, without_specks
 from synthct.core.resample import coarsened, spacing_along_patient_axes, upright
@@ -51,7 +51,7 @@ def without_couch(ct: MetaTensor) -> tuple[MetaTensor, np.ndarray]:
     """The CT on an upright grid no finer than 1 mm with air around the body, and the body."""
     ct = upright(ct, np.maximum(spacing_along_patient_axes(Grid.of(ct)), FINEST_MM).tolist(), AIR_HU)
     grid, voxels = Grid.of(ct), voxels_of(ct).clamp_min(AIR_HU)
-    body = body_mask(voxels.numpy() > -500, grid.spacing_mm)
+    body = body_mask(voxels.numpy() > SKIN_HU, grid.spacing_mm)
     if not body.any():
         raise Refusal("The CT shows no body.")
     with_skin = ndimage.maximum_filter(body, (3, 3, 1))

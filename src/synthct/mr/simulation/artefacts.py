@@ -22,10 +22,8 @@ def with_coil_profile(image: Tensor, canvas: Canvas, strength: float) -> Tensor:
 
 def with_markers(image: Tensor, near_skin: Tensor, canvas: Canvas) -> Tensor:
     """Bright beads in the air, as fiducials and the rods of a frame are."""
-    places = near_skin.nonzero()
-    for _ in range(1 + one_of(4) if len(places) else 0):
-        shares = (places[one_of(len(places))] / torch.tensor(canvas.shape)).tolist()
-        distance_mm = torch.stack(canvas.offsets_mm(shares)).square_().sum(0).sqrt_()
+    for _ in range(1 + one_of(4) if near_skin.any() else 0):
+        distance_mm = torch.stack(canvas.offsets_mm(canvas.some_place(near_skin))).square_().sum(0).sqrt_()
         image = image + near_skin * ramp(distance_mm, *(radius := uniform(2, 5), radius - 1.5)) * log_uniform(0.6, 3)
     return image
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from synthct.core.filters import blurred
-from synthct.core.randomness import chance
+from synthct.core.randomness import chance, one_of
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,11 @@ class Canvas:
         return list(
             torch.meshgrid(*((torch.arange(size) - share * size) * mm for size, mm, share in axes), indexing="ij")
         )
+
+    def some_place(self, mask: Tensor) -> list[float]:
+        """A random pixel of a mask that is not empty, as shares of the sides."""
+        places = mask.nonzero()
+        return (places[one_of(len(places))] / torch.tensor(self.shape)).tolist()
 
     def slope(self) -> Tensor:
         """Millimetres from the middle along a random direction, which is often an axis."""

@@ -14,7 +14,7 @@ from synthct.mr.simulation.tissues import Tissues
 LEVELS = {
     "t1": ((0.12, 0.55), (0.95, 1.2), (0.7, 0.95), (0.5, 0.95), (1.4, 3.2)),
     "t2": ((1.9, 3.6), (0.7, 0.95), (1.0, 1.3), (0.2, 0.65), (0.9, 2.6)),
-    "flair": ((0.08, 0.4), (0.8, 1.0), (1.0, 1.2), (0.3, 0.8), (0.7, 2.2)),
+    "flair": ((0.05, 0.4), (0.8, 1.0), (1.0, 1.2), (0.3, 0.8), (0.7, 2.2)),
     "t1_fat_suppressed": ((0.2, 0.7), (0.95, 1.2), (0.8, 1.0), (0.7, 1.1), (0.1, 0.6)),
     "t2_fat_suppressed": ((2.0, 4.0), (0.7, 0.95), (1.0, 1.3), (0.4, 0.9), (0.08, 0.55)),
 }
@@ -58,22 +58,25 @@ def with_organs(water: Tensor, contrast: Contrast, canvas: Canvas) -> Tensor:
 
 
 def shifted(image: Tensor, canvas: Canvas) -> Tensor:
-    """Chemical shift: fat lies up to 2 mm aside along the readout."""
+    """Chemical shift: often, fat lies up to 2 mm aside along the readout."""
+    if not chance(0.4):
+        return image
     axis = one_of(2)
     return image.lerp(image.roll(1 if chance(0.5) else -1, axis), min(1.0, uniform(0, 2) / canvas.spacing_mm[axis]))
 
 
-def drawn(tissues: Tissues, contrast: Contrast, canvas: Canvas) -> Tensor:
+def drawn(tissues: Tissues, contrast: Contrast, canvas: Canvas, has_organs: bool = True) -> Tensor:
     """An MR by rules alone."""
     offset_hu = uniform(-8, 8)
-    water = with_organs(through_curve(tissues.soft_hu + offset_hu, SOFT_HU, contrast[:4]), contrast, canvas)
+    water = through_curve(tissues.soft_hu + offset_hu, SOFT_HU, contrast[:4])
+    water = with_organs(water, contrast, canvas) if has_organs else water
     if chance(0.7):  # fluid lines the skull, and fills joints
         rim = ramp(tissues.near_bone + 0.08 * canvas.field(15), *(low := uniform(0.03, 0.25), low + 0.1))
         water = water.lerp(
             torch.tensor(contrast.fluid), rim * ramp(canvas.blurred(tissues.fat, 4.0), 0.1, 0.02) * tissues.deep
         )
     fat = tissues.fat * contrast.fat * (0.08 * canvas.field(8)).exp_() + tissues.marrow * marrow_level(contrast, canvas)
-    image = tissues.water * water + (shifted(fat, canvas) if chance(0.4) else fat)
+    image = tissues.water * water + shifted(fat, canvas)
     if chance(0.15):  # out of phase, fat and water cancel where they meet
         image = image * (1 - 4 * tissues.water * tissues.fat * uniform(0.2, 0.9))
     return image

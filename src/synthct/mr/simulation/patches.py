@@ -14,7 +14,6 @@ from synthct.core.filters import ramp
 from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU
 from synthct.core.randomness import chance, one_of, uniform
 from synthct.mr.augment import DARK, OUTSIDE_WEIGHT, RandomPatch
-from synthct.mr.diffusion.planes import slice_axes
 from synthct.mr.intensity import compress, envelope, expand, relative_to_tissue
 from synthct.mr.preprocess import NormaliseToTissue, ResizeToSpacing
 from synthct.mr.simulation.artefacts import scanned
@@ -28,10 +27,13 @@ from synthct.mr.simulation.contrasts import (
     repainted,
     with_organs,
 )
+from synthct.mr.simulation.masses import with_mass
 from synthct.mr.simulation.tissues import Tissues, tissues_of
 from synthct.mr.simulation.trunk import FAT_HU, drawn_trunk, with_more_fat
 
 MAX_TILT = 0.35
+# The plain rules draw the rest of a trunk's patches. Their cortex is sharper, as a spin echo's is.
+TRUNK_RULES_SHARE = 0.65
 
 
 def tilted_slices(slices: np.ndarray, numbers: np.ndarray) -> np.ndarray:
@@ -55,21 +57,23 @@ class SimulatedPatch(RandomPatch):
 
     Args:
         preprocessing: the bundle's, for its spacing and its scale of intensity.
-        contrasts: how often each contrast is drawn. The real pairs must be T1, unless this has only `t1`.
+        contrasts: how often each contrast is drawn.
+        repaints_pairs: give the real pairs those contrasts too, for which they must be T1.
         learnt_share: how often a CT gets the MR that a network learnt from the pairs, and not one drawn by rules.
         bone_weight: how much more an error counts in bone.
-        is_trunk: draw by the rules for a trunk, and vary the patient's build.
-        axial_share: how often a 2D patch is axial. The rest are of any plane.
+        mass_share: how often a tumour is painted into the soft tissue, so that it is not taken for a bone.
+        is_trunk: draw mostly by the rules for a trunk, and vary the patient's build.
         max_slice_mm: the thickest slice that a 2D patch of a CT is averaged over.
         tiles_crops: fill a 2D patch with four of half its size, where the pairs are crops much smaller than it.
     """
 
     preprocessing: Compose
     contrasts: dict[str, float] = field(default_factory=lambda: {"t1": 1.0})
+    repaints_pairs: bool = True
     learnt_share: float = 0.0
     bone_weight: float = 0.0
+    mass_share: float = 0.0
     is_trunk: bool = False
-    axial_share: float = 0.0
     max_slice_mm: float = 6.0
     tiles_crops: bool = False
 
@@ -81,8 +85,8 @@ class SimulatedPatch(RandomPatch):
         self.tissue_quantile = steps[NormaliseToTissue].tissue_quantile
 
     def __call__(self, pair: np.ndarray, is_simulated: bool = False) -> dict[str, Tensor]:
-        # A few simulated patches are tiled too, so that seams do not tell real from simulated.
-        if self.tiles_crops and (not is_simulated or chance(0.15)):
+        # Some simulated patches are tiled too, so that seams do not tell real from simulated.
+        if self.tiles_crops and (not is_simulated or chance(0.25)):
             return self._tiled(pair, is_simulated)
         # Much of a CT is air, or soft tissue that the pairs show better.
         bone = some_bone(pair[1]) if is_simulated and chance(0.5 if len(self.size) == 3 else 0.85) else None
@@ -113,8 +117,7 @@ class SimulatedPatch(RandomPatch):
 
     def _slices(self, pair: np.ndarray, is_simulated: bool, through: Tensor | None) -> np.ndarray:
         """One slice; or of a CT, a tilted one, and often three across a thick slice. They go into the channels."""
-        axes = slice_axes(torch.Size(pair.shape[1:]))
-        axis = 2 if self.axial_share and chance(self.axial_share) and pair.shape[3] > 1 else axes[one_of(len(axes))]
+        axis = self._axis(pair)
         place = [one_of(size) for size in pair.shape[1:]] if through is None else through.tolist()
         slices, middle = np.moveaxis(pair, 1 + axis, 1), place.pop(axis)
         if not is_simulated:
@@ -128,13 +131,14 @@ class SimulatedPatch(RandomPatch):
     def _scan(self, t1: Tensor, slices_hu: Tensor, is_simulated: bool) -> Tensor:
         names, shares = list(self.contrasts), torch.tensor(list(self.contrasts.values()), dtype=torch.float32)
         name = names[int(shares.multinomial(1))]
-        if name == "t1" and not is_simulated and chance(0.7):
-            return t1
+        has_mass = chance(self.mass_share)
+        if not is_simulated and (not self.repaints_pairs or (name == "t1" and chance(0.7))):
+            return with_mass(t1, tissues_of(slices_hu, self.canvas), self.canvas) if has_mass else t1
         tissues, contrast = tissues_of(slices_hu, self.canvas), Contrast.random(name)
         if name == "t1_fat_suppressed" and not is_simulated and chance(0.5):
             image = darkened_by_ct(t1, tissues)
         elif is_simulated and not chance(self.learnt_share):
-            rules = partial(drawn_trunk, hu=slices_hu.mean(0)) if self.is_trunk else drawn
+            rules = partial(drawn_trunk, hu=slices_hu.mean(0)) if self.is_trunk and chance(TRUNK_RULES_SHARE) else drawn
             image = rules(tissues, contrast=contrast, canvas=self.canvas)
         else:
             t1 = self._with_detail(t1, tissues, Contrast.random("t1")) if is_simulated else t1
@@ -143,7 +147,7 @@ class SimulatedPatch(RandomPatch):
                 image = self._with_detail(image, tissues, contrast)
         if name.endswith("fat_suppressed") and t1.any() and chance(0.6):
             image = poorly_suppressed(image, t1, tissues, self.canvas)
-        return self._normalised(image)
+        return self._normalised(with_mass(image, tissues, self.canvas) if has_mass else image)
 
     def _with_detail(self, image: Tensor, tissues: Tissues, contrast: Contrast) -> Tensor:
         """A network that is trained on L1 draws only the median of what a CT leaves open."""

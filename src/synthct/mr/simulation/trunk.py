@@ -1,11 +1,11 @@
 """The rules for a trunk, whose bones lie among fat and bowel, and whose marrow may look like either."""
 
 import torch
-from scipy import ndimage
 from torch import Tensor
 
 from synthct.core.filters import ramp
 from synthct.core.hounsfield import BODY_ABOVE_HU
+from synthct.core.masks import filled_across
 from synthct.core.randomness import chance, log_uniform, uniform
 from synthct.mr.simulation.canvas import Canvas
 from synthct.mr.simulation.contrasts import Contrast, shifted
@@ -16,7 +16,8 @@ FAT_HU = -105.0
 
 def with_more_fat(slices_hu: Tensor, canvas: Canvas) -> Tensor:
     """Up to about 40 mm more under the skin, because a few CTs do not span the builds of patients."""
-    body = torch.from_numpy(ndimage.binary_fill_holes(slices_hu.mean(0).numpy() > BODY_ABOVE_HU)).float()
+    tissue = torch.atleast_3d(slices_hu.mean(0) > BODY_ABOVE_HU).numpy()
+    body = torch.from_numpy(filled_across(tissue, 2)).float().view(canvas.shape)
     nearness = canvas.blurred(body, uniform(10, 28)) * (0.3 * canvas.field(150)).exp_()
     grown = canvas.blurred((nearness > uniform(0.08, 0.4)).float().maximum(body), 1.2)
     shell = ramp(canvas.blurred(body, 3.0), 0.97, 0.9) * ramp(slices_hu, 200, 100)
@@ -57,7 +58,7 @@ def drawn_trunk(tissues: Tissues, hu: Tensor, contrast: Contrast, canvas: Canvas
     fatty = tissues.water * torch.maximum(spread, streaks) * tissues.deep
     water, fat = tissues.water - fatty, tissues.fat + fatty
     bright = fat * contrast.fat * (uniform(0, 0.07) * canvas.field(8)).exp_() + marrow_of(tissues, hu, contrast, canvas)
-    image = water * organs_of(tissues, contrast, canvas) + (shifted(bright, canvas) if chance(0.4) else bright)
+    image = water * organs_of(tissues, contrast, canvas) + shifted(bright, canvas)
     if chance(0.3):  # a dark line where fat meets water
         image = image * (1 - 4 * tissues.water * (tissues.fat + tissues.marrow) * uniform(0.2, 0.8))
     if chance(0.4):  # single-shot sequences blur, and leave a halo

@@ -15,9 +15,22 @@ table { border-collapse: collapse }
 td, th { padding: .2em 1.2em .2em 0; text-align: left; border-bottom: 1px solid #ddd }
 td { overflow-wrap: break-word; vertical-align: top; max-width: 48em }
 h1 { font-size: 1.5em; overflow-wrap: anywhere }
-.alarm { background: #b00020; color: #fff; padding: .6em 1em; font-weight: bold }
+.alarm, .caution, .clear { padding: .6em 1em; font-weight: bold }
+.alarm { background: #b00020; color: #fff }
+.caution { background: #ffe08a }
+.clear { background: #d8eedc }
 img { max-width: 100% }
 """
+
+
+class Markup(str):
+    """HTML that a table takes as it is."""
+
+
+def as_html(value: Any) -> str:
+    if isinstance(value, Markup):
+        return value
+    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else escape(str(value))
 
 
 def data_url(picture: Image.Image) -> str:
@@ -32,8 +45,7 @@ def image_tag(picture: Image.Image, description: str) -> str:
 
 def table(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     def cells(tag: str, values: Iterable[Any]) -> str:
-        texts = (f"{v:.4g}" if isinstance(v, float) else "" if v is None else escape(str(v)) for v in values)
-        return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
+        return "<tr>" + "".join(f"<{tag}>{as_html(value)}</{tag}>" for value in values) + "</tr>"
 
     return "<table>" + cells("th", header) + "".join(cells("td", row) for row in rows) + "</table>"
 

@@ -69,7 +69,7 @@ def predict(model: Bundle, case: Case) -> tuple[MetaTensor, dict[str, float]]:
     """A case that `run` would refuse is scored all the same, and counted."""
     start = time.perf_counter()
     prepared = model.prepare(model.input.exam_of(case.image))
-    result = model.infer(prepared, model.check(prepared))
+    result = model.infer(prepared, model.check(prepared), force=True)
     facts = {"infer_seconds": time.perf_counter() - start, "refused_by_check": bool(result.provenance.verdict.problem)}
     if result.uncertainty is not None:
         real = Grid.of(case.ct)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from synthct.bundle.bundle import Bundle
-from synthct.bundle.catalogue import read_shipped
+from synthct.bundle.catalogue import find_bundle, read_configs, read_shipped
 from synthct.bundle.protocols import Input
 from synthct.core.atomic import check_is_new, staged_folder
 from synthct.core.errors import Refusal
@@ -59,7 +59,7 @@ def bundle_to_follow(bundle: str | Path | None, declared: str | Path | None, ct_
         raise Refusal("--ct-only prepares for the radiograph model, so it takes no --bundle or --input.")
     name = bundle or ("xray_to_ct_chest" if ct_only else "mr_to_ct_head")
     changes = dict(read_shipped("input", declared or "t1")) if declared or not (bundle or ct_only) else {}
-    channels = Bundle(name).config["input"].get("channels", ())
+    channels = read_configs(find_bundle(name))["inference"]["input"].get("channels", ())
     if "channels" not in changes and any("contrasts" in channel for channel in channels):
         # A data set has one contrast, and a bundle that is trained on it can claim no other.
         changes["channels"] = [channel | {"contrasts": channel.get("contrasts", [])[:1]} for channel in channels]

@@ -1,5 +1,6 @@
 """The files of one run."""
 
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
@@ -36,6 +37,8 @@ from synthct.workflows.run.status import (
     success_record,
 )
 
+ENDED = "The series ends above the neck, which the model has not learnt."
+
 
 def output_names(result: SyntheticCt, settings: OutputSettings) -> list[str]:
     is_dicom, is_calibrated = bool(result.exam.sources), result.uncertainty is not None
@@ -62,8 +65,17 @@ def title_of(result: SyntheticCt) -> str:
     return f"{warning}{SYNTHETIC}, research only, by {made.bundle} {made.version}"
 
 
+def series_end_mm(result: SyntheticCt, settings: OutputSettings) -> float | None:
+    """The height below which a DICOM series has no slices. A CT that failed its check is unreliable all over."""
+    if not result.exam.sources or settings.whole_length or result.provenance.verdict.problem:
+        return None
+    return max(
+        (float(mark.points_mm()[:, 2].max()) for mark in result.findings.marks if mark.ends_series), default=None
+    )
+
+
 def write_ct(
-    result: SyntheticCt, folder: Path, settings: OutputSettings, identity: SeriesIdentity | None
+    result: SyntheticCt, folder: Path, settings: OutputSettings, identity: SeriesIdentity | None, end_mm: float | None
 ) -> MetaTensor:
     """Gives the CT on the grid that it was written on."""
     exam, made, findings = result.exam, result.provenance, result.findings
@@ -73,7 +85,7 @@ def write_ct(
     derivation = Derivation(made.bundle, made.version, exam.modality, made.verdict.problem, findings.notes)
     sources = list(exam.sources)
     return write_ct_series(
-        result.ct, sources, folder / DICOM_RESULT, derivation, settings, identity, findings.in_own_frame
+        result.ct, sources, folder / DICOM_RESULT, derivation, settings, identity, findings.in_own_frame, end_mm
     )
 
 
@@ -104,13 +116,15 @@ def write(
 ) -> Record:
     """Put all the outputs in place as one unit, and give the content of `status.json`."""
     start, names = perf_counter(), output_names(result, settings)
+    if (end_mm := series_end_mm(result, settings)) is not None:
+        result = replace(result, findings=replace(result.findings, notes=(*result.findings.notes, ENDED)))
     with folder.delivering(names) as drafts:
-        ct, half_width_hu = write_ct(result, drafts, settings, identity), None
+        ct = write_ct(result, drafts, settings, identity, end_mm)
         if result.uncertainty is not None:
             half_width_hu = enlarged(result.uncertainty.half_width_hu, Grid.of(ct), 0)
             write_uncertainty(result, half_width_hu, drafts, names, settings.uid_root)
         if STRUCTURES in names:
-            regions = regions_of(ct, half_width_hu, bool(result.provenance.verdict.problem))
+            regions = regions_of(ct, result.findings.marks, bool(result.provenance.verdict.problem))
             write_structure_set(regions, Grid.of(ct), drafts / DICOM_RESULT, drafts / STRUCTURES, settings.uid_root)
         write_report(result, drafts, names, settings.uid_root)
         record = success_record(result, names, perf_counter() - start)

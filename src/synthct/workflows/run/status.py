@@ -51,6 +51,7 @@ def success_record(result: SyntheticCt, outputs: Sequence[str], write_seconds: f
         **findings.measures,
         "densities_are_measured": findings.densities_are_measured,
         "notes": list(findings.notes),
+        "unreliable": [mark.cause for mark in findings.marks],
         "scale_is_assumed": findings.scale_is_assumed,
     }
     if intervals := result.uncertainty:

@@ -28,13 +28,13 @@ def prepare(exams: Sequence[Exam], bundles: Sequence[Bundle]) -> tuple[Candidate
 
 def check(candidates: Sequence[Candidate], force: bool) -> Candidate:
     start, chosen = perf_counter(), choice.choose(candidates, force)
-    return replace(chosen, seconds=chosen.seconds + perf_counter() - start)
+    return replace(chosen, force=force, seconds=chosen.seconds + perf_counter() - start)
 
 
 def infer(chosen: Candidate) -> SyntheticCt:
     start, result = (
         perf_counter(),
-        chosen.bundle.infer(chosen.prepared or chosen.bundle.prepare(chosen.exam), chosen.verdict),
+        chosen.bundle.infer(chosen.prepared or chosen.bundle.prepare(chosen.exam), chosen.verdict, chosen.force),
     )
     return replace(result, seconds=Seconds(chosen.exam.read_seconds, chosen.seconds + perf_counter() - start))
 

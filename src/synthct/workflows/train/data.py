@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -97,11 +98,22 @@ class MappedCases(Dataset):
         super().__init__(cases)
         self.prepare, self.augment, self.cache_dir = prepare, transform, Path(cache_dir)
 
-    def fill_cache(self) -> None:
+    def fill_cache(self, workers: int = 0) -> None:
         self.cache_dir.mkdir(parents=True, exist_ok=True)
-        for index, case in enumerate(each(self.data, "Preparing cases")):
-            with naming(case):
-                np.save(self.cache_dir / f"{index}.npy", self.prepare(case).to(torch.float16).numpy())
+        self._cache(0)  # alone, because it builds the bundle's components
+        pool = ThreadPoolExecutor(max(1, workers))
+        try:
+            for done in each([pool.submit(self._cache, n) for n in range(1, len(self.data))], "Preparing cases"):
+                done.result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _cache(self, index: int) -> None:
+        with naming(self.data[index]):
+            np.save(self.cache_dir / f"{index}.npy", self._prepared(index).to(torch.float16).numpy())
+
+    def _prepared(self, index: int) -> Tensor:
+        return self.prepare(self.data[index])
 
     def is_simulated(self, index: int) -> bool:
         return False

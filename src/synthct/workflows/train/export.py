@@ -21,6 +21,7 @@ from synthct.bundle.weights import read_tensors, save_weights
 from synthct.core.atomic import check_is_new, owned, staged_folder
 from synthct.workflows.train.card import licence, model_card, new_metadata
 from synthct.workflows.train.data import Split
+from synthct.workflows.train.regions import recognised_region
 from synthct.workflows.train.start import added_channels
 from synthct.workflows.train.trainer import BundleTrainer
 
@@ -69,6 +70,8 @@ class BundleExport:
         parent, from_scratch = self.parent, self.settings["from_scratch"]
         self._write_weights(trainer, root)
         inference = with_changes(parent.config, {"inferer": self.inferer}) | {"input": self._own_input()}
+        if "recogniser" in inference:
+            inference["recogniser"] = inference["recogniser"] | {"region": recognised_region(parent, trainer.dataset)}
         metadata = new_metadata(parent, root.name, self._training_record(trainer), trainer.state.best_mae_hu)
         patients = self.split.summary()["validation_patients"]
         if "uncertainty" in inference and patients >= MIN_PATIENTS:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -55,48 +55,48 @@ class MixedCases(MappedCases):
             raise Refusal("There are no CTs to simulate from. Give them with --cts, or set --simulated-share 0.")
         pairs = split.training if simulated_share < 1 or transform.learnt_share else []
         unpaired = split.unpaired if simulated_share or not pairs else []
-        super().__init__([*pairs, *unpaired], self._training_array, transform, cache_dir)
+        super().__init__([*pairs, *unpaired], partial(pair_training_array, bundle=bundle), transform, cache_dir)
         self.bundle, self.others = bundle, find_cases(other_ct_dir, "train", ()) if other_ct_dir else []
         self.pair_count, self.simulator_steps = len(pairs), simulator_steps
         self.simulated_share = simulated_share if pairs else 1.0
         if not pairs:
             transform.learnt_share = 0.0
 
-    def _training_array(self, case: Path) -> torch.Tensor:
+    def _prepared(self, index: int) -> torch.Tensor:
         """The pairs come first. `--cts` may name the same folders again, to simulate from their CTs too."""
-        self._shares.append(math.nan)
-        if len(self._shares) <= self.pair_count:
-            return pair_training_array(case, self.bundle)
-        ct = check_is_hu(read_part(case, "ct"))
+        if not self.is_simulated(index):
+            return super()._prepared(index)
+        ct = check_is_hu(read_part(self.data[index], "ct"))
         array = ct_training_array(ct, self.bundle)
         # By its size. One that is coarser than the model teaches it blur, and so is drawn less often.
         sharpness = min(1.0, self.augment.canvas.spacing_mm[0] / float(np.median(Grid.of(ct).spacing_mm)))
-        self._shares[-1] = sharpness**2 * float((array[1] > BODY_ABOVE_HU - AIR_HU).sum())
+        self._shares[index] = sharpness**2 * float((array[1] > BODY_ABOVE_HU - AIR_HU).sum())
         return array
 
     @cached_property
     def _ct_shares(self) -> torch.Tensor:
         return torch.from_numpy(np.load(self.cache_dir / SHARES))[self.pair_count :]
 
-    def fill_cache(self) -> None:
-        self._shares: list[float] = []
-        super().fill_cache()
+    def fill_cache(self, workers: int = 0) -> None:
+        self._shares = [math.nan] * len(self.data)
+        super().fill_cache(workers)
         np.save(self.cache_dir / SHARES, self._shares)  # for the other processes
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             if self.augment.learnt_share and self.simulated_share:
-                self._add_learnt_mrs()
+                self._add_learnt_mrs(workers)
             shares = {"From real MR": 1 - self.simulated_share, "SIMULATED MR": self.simulated_share}
             rows = {
                 name: [self._sample(name != "From real MR") for _ in range(SHOWN)] for name in shares if shares[name]
             }
         draw_samples(rows).save(self.cache_dir.parent / SHEET)
 
-    def _add_learnt_mrs(self) -> None:
+    def _add_learnt_mrs(self, workers: int) -> None:
         """Each CT gets its learnt MR once, and from then on is treated like a pair."""
         dims = len(self.augment.size)
         plain = RandomPatch([min(side, 96) for side in self.augment.size], is_degraded=False)
-        network = learn_simulator(lambda: plain(self.array(one_of(self.pair_count))), dims, self.simulator_steps)
+        pairs = MappedCases(self.data[: self.pair_count], self.prepare, plain, self.cache_dir)
+        network = learn_simulator(pairs, dims, self.simulator_steps, self.bundle.device, workers)
         for index in range(self.pair_count, len(self.data)):
             array = np.load(self.cache_dir / f"{index}.npy", mmap_mode="r+")
             array[0] = learnt_mr(network, torch.from_numpy(array[1].astype(np.float32)) + AIR_HU, dims).numpy()

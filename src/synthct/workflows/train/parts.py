@@ -16,7 +16,7 @@ from synthct.workflows.train.trainer import BundleTrainer
 
 def starting_part(bundle: Bundle, key: str, from_scratch: bool, seed: int) -> nn.Module:
     if key not in bundle.config:
-        raise Refusal(f"The bundle {bundle.name} has no {key}. Start from xray_to_ct_chest.")
+        raise Refusal(f"The bundle {bundle.name} has no {key}. Start from a shipped one that has.")
     torch.manual_seed(seed % 2**63)
     part: Part = bundle.component(key)
     return part.network if from_scratch else part.trained.requires_grad_()

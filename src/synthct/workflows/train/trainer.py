@@ -23,6 +23,7 @@ from synthct.core.errors import Refusal, root_cause
 from synthct.core.precision import channels_last
 from synthct.core.process import keep_freed_memory
 from synthct.workflows.train.data import MappedCases
+from synthct.workflows.train.echo import Echo
 from synthct.workflows.train.validation import Validation
 
 LOG = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class BundleTrainer(Trainer):
         decay: False holds the learning rate, as the papers do.
         validate_every: epochs between validations; the last epoch always validates.
         identity: what must be the same for a checkpoint to be resumed.
+        echoes: how often a sample is used, on average. A step makes only this fraction of its batch anew.
     """
 
     def __init__(
@@ -64,11 +66,15 @@ class BundleTrainer(Trainer):
         validate_every: int = 1,
         seed: int = 0,
         workers: int = 0,
+        echoes: int = 1,
     ) -> None:
         if min(batch_size, epoch_length, max_epochs, 1 if max_minutes is None else max_minutes) <= 0:
             raise Refusal("The epochs, their length, the batch size and the minutes must all be above zero.")
-        sampler = RandomSampler(dataset, replacement=True, num_samples=batch_size * epoch_length)
-        loader: DataLoader = DataLoader(dataset, batch_size, sampler=sampler, num_workers=workers)
+        if echoes < 1 or batch_size % echoes:
+            raise Refusal(f"The echoes, {echoes}, must divide the batch size, {batch_size}.")
+        self.echo, fresh = Echo(batch_size) if echoes > 1 else None, batch_size // echoes
+        sampler = RandomSampler(dataset, replacement=True, num_samples=fresh * epoch_length)
+        loader: DataLoader = DataLoader(dataset, fresh, sampler=sampler, num_workers=workers)
         super().__init__(device, max_epochs, loader, decollate=False)
         self.logger.setLevel(logging.CRITICAL)  # it would log every refusal with a traceback
         self.network = channels_last(network.to(device)).train()
@@ -102,7 +108,7 @@ class BundleTrainer(Trainer):
         self._resume()
         if idist.get_local_rank() == 0:
             self.validation.check()
-            self.dataset.fill_cache()
+            self.dataset.fill_cache(self.data_loader.num_workers)
         idist.barrier()
         if self.progress >= 1:
             return
@@ -163,8 +169,10 @@ class BundleTrainer(Trainer):
         step, device = self.state.iteration, self.state.device
         # Average over about the last twentieth of the run so far; the handler updates every fourth step.
         self.state.ema_momentum = min(1.0, max(80 / step, 0.004))
+        batch = {key: value.to(device) for key, value in batch.items()}
+        batch = self.echo(batch) if self.echo else batch
         with self._first_use(), torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32):
-            loss = self.objective(self.replica, {key: value.to(device) for key, value in batch.items()})
+            loss = self.objective(self.replica, batch)
         self.optimizer.zero_grad()
         loss.backward()
         # Replicas share their gradients, so all of them stop together.

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from monai.data import MetaTensor
 from monai.inferers import Inferer
 from torch import nn
 from torch.utils.tensorboard import SummaryWriter
 
 from synthct.bundle.bundle import Bundle
-from synthct.bundle.values import Prepared
+from synthct.bundle.values import Prediction, Prepared
 from synthct.core.grid import voxels_of
 from synthct.io.cases import Case, naming
 
@@ -38,19 +37,19 @@ class Validation:
         sampling = getattr(self.inferer or self.bundle.component("inferer"), "sampling", None)
         return self.bundle.config["uncertainty"] | ({"calibrated_for": sampling} if sampling else {})
 
-    def results(self, network: nn.Module | None = None) -> Iterator[tuple[MetaTensor, Case]]:
+    def results(self, network: nn.Module | None = None) -> Iterator[tuple[Prediction, Case]]:
         """Each case with its synthetic CT."""
         for path in self.cases:
             with naming(path):
                 case = self.bundle.input.read_case(path)
-                ct = self.bundle.synthesise(self._prepared(case), network, self.inferer).ct
-            yield ct, case
+                made = self.bundle.synthesise(self._prepared(case), network, self.inferer)
+            yield made, case
 
     def __call__(self, network: nn.Module, board: SummaryWriter, step: int) -> float | None:
         """Mean MAE in HU, or None without cases. The first case is drawn beside its real CT."""
         errors_hu: list[float] = []
-        for ct, case in self.results(network):
-            synthetic, real = voxels_of(ct), voxels_of(case.ct)
+        for made, case in self.results(network):
+            synthetic, real = voxels_of(made.ct), voxels_of(case.ct)
             errors_hu.append((synthetic - real)[voxels_of(case.mask) > 0].abs().mean().item())
             if len(errors_hu) == 1:
                 axis = real.shape.index(min(real.shape))

@@ -12,6 +12,7 @@ from synthct.core.grid import Grid
 from synthct.core.randomness import chance, log_uniform, one_of, smooth_field, uniform
 from synthct.core.resample import sample_points
 from synthct.xray.anatomy import VOXEL_MM
+from synthct.xray.training.outline import UNKNOWN
 
 DEFORMED = Grid.centred((192, 144, 160), [VOXEL_MM] * 3)
 KNOTS = (25, 19, 21)
@@ -99,4 +100,5 @@ class RandomChest:
             lowest = int(patient[0].amax((0, 1)).nonzero()[0]) + 1
             patient[..., :lowest] = patient[..., lowest, None]
         density = with_more_fat(patient[0], patient[1]) if chance(self.fat_share) else patient[0]
-        return deformed(with_other_tissue(density), patient[1], self.asymmetry, self.organ_warp_mm, self.mirror_share)
+        density = with_other_tissue(density.clamp_min(0)).masked_fill_(patient[0] < 0, UNKNOWN)
+        return deformed(density, patient[1], self.asymmetry, self.organ_warp_mm, self.mirror_share)

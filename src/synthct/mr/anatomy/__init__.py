@@ -1,0 +1,1 @@
+"""What an MR shows, and whether its CT is one that anatomy allows."""
