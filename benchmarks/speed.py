@@ -118,7 +118,7 @@ def rows(given: argparse.Namespace, made: Path) -> dict[str, Callable[[Path], Ro
             "run", made / "limb.nii.gz", "--bundle", LIMB, "--force"
         ),
         "Ten times that anatomy": command("run", made / "limb_wide.nii.gz", "--bundle", LIMB, "--force"),
-        "* Pelvis, 400 x 300 x 250 mm of body": command("run", made / "pelvis.nii.gz"),
+        "* Pelvis, 400 x 300 x 250 mm of body": command("run", made / "pelvis.nii.gz", "--bundle", "mr_to_ct_pelvis"),
         **interfaces("Two DRRs", made / "views", CHEST),
         "Two DRRs, --quality best": command("run", made / "views", "--quality", "best"),
         "A real pair, JPEG": command("run", made / "pair"),

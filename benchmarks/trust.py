@@ -21,6 +21,7 @@ from synthct.core.grid import Grid, voxels_of
 from synthct.core.hounsfield import SKIN_HU
 from synthct.core.process import keep_freed_memory
 from synthct.core.resample import reorient
+from synthct.io.cases import find_cases
 from synthct.workflows.run import steps
 
 WRONG_BY_HU = 300
@@ -116,7 +117,7 @@ def outcome_of(image: MetaTensor, bundles: list[synthct.Bundle]) -> SyntheticCt 
 def sound_cases(data: Path) -> Iterator[tuple[str, Path]]:
     patterns = {"head": ("brain/val", "head/val", "head/mr"), "limb": ("limb/val",), "pelvis": ("pelvis/mr",)}
     for region, folders in (patterns | {"none": ("other_mr",)}).items():
-        yield from ((region, case) for folder in folders for case in sorted((data / folder).iterdir()))
+        yield from ((region, case) for folder in folders for case in find_cases(data / folder, "val"))
 
 
 def judged(result: SyntheticCt | str, clean: SyntheticCt) -> str:
@@ -132,6 +133,8 @@ def judged(result: SyntheticCt | str, clean: SyntheticCt) -> str:
 
 def main(data: Path, only: str = "") -> None:
     bundles = [bundle for bundle in map(synthct.Bundle, shipped_bundles()) if bundle.input.modality == "MR"]
+    for bundle in bundles:  # to see what the pelvis bundle would do if it were asked
+        bundle.metadata.pop("only_by_name", None)
     slices: Counter[str] = Counter()
     for region, case in sound_cases(data) if re.search(only, "sound") else ():
         result = outcome_of(synthct.read_volume(case / "mr.nii.gz"), bundles)

@@ -61,12 +61,13 @@ def test_a_limb_as_scanned_picks_the_limb_bundle(archive, tmp_path):
 
 
 @pytest.mark.parametrize("person", ["pelvis_1", "pelvis_2"])
-def test_a_real_pelvis_picks_its_bundle_and_has_as_much_bone_in_t1_as_in_t2(shared, tmp_path, person):
+def test_a_real_pelvis_needs_its_bundle_named_and_has_as_much_bone_in_t1_as_in_t2(shared, tmp_path, person):
+    assert cli("run", shared / f"pelvis/mr/{person}_t1", "-o", tmp_path / "unasked") == 2
+    assert "mr_to_ct_pelvis is never picked unasked" in status_of(tmp_path / "unasked")["reason"]
     bone = []
     for contrast in ("t1", "t2"):
-        status = synthct.run(shared / f"pelvis/mr/{person}_{contrast}", tmp_path / contrast)
+        synthct.run(shared / f"pelvis/mr/{person}_{contrast}", tmp_path / contrast, bundle="mr_to_ct_pelvis")
         bone.append(int((synthct.read_volume(tmp_path / contrast / "ct.nii.gz") > 200).sum()) * 1.2 * 1.2 * 8 / 1000)
-        assert status["bundle"] == "mr_to_ct_pelvis"
     assert min(bone) > 500 and max(bone) < 1.2 * min(bone)
 
 

@@ -31,6 +31,10 @@ class Candidate:
         return self.exam.taken_as != self.bundle.input
 
     @property
+    def is_only_by_name(self) -> bool:
+        return self.bundle.metadata.get("only_by_name", False)
+
+    @property
     def distance(self) -> float:
         """The out-of-distribution score, on a scale that bundles for different anatomy share."""
         check, score = self.bundle.input_check, self.verdict.ood_score
@@ -108,6 +112,18 @@ def prepared(candidate: Candidate) -> Candidate:
 
 def choose(candidates: Sequence[Candidate], force: bool) -> Candidate:
     """The one bundle that accepts the exam; with `force`, the one that comes nearest."""
+    candidates = [c for c in candidates if not (c.is_only_by_name and c.verdict.is_other_region)] or candidates
+    chosen = best_of(candidates, force)
+    if chosen.is_only_by_name and len(candidates) > 1:
+        name, region = chosen.bundle.root.name, chosen.bundle.input.body_region
+        raise Refusal(
+            f"This looks like a {region}, but {name} is never picked unasked, because a site must commission it first. "
+            f"{CHOOSE}."
+        )
+    return chosen
+
+
+def best_of(candidates: Sequence[Candidate], force: bool) -> Candidate:
     if force and not any(candidate.prepared for candidate in candidates):
         candidates = list(map(prepared, candidates))
     judged = [replace(c, verdict=c.bundle.check(c.prepared)) if c.prepared else c for c in candidates]

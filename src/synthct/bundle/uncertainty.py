@@ -79,7 +79,7 @@ class ErrorModel(nn.Module):
 
     @torch.no_grad()
     def cover(self, features: Tensor, logarithms: Tensor, is_bone: Tensor) -> None:
-        """Shift the line to the median patient, so that one bad pair widens nothing. Steepen it until bone is covered."""
+        """Shift the line to the median patient, whom one bad pair does not move. Steepen it until bone is covered."""
         typical = self.typical(features)[:, 0]
         for slope in self.line[0] * torch.linspace(1, 1.6, 13):
             excess = logarithms - slope * typical

@@ -20,7 +20,11 @@ from synthct.mr.postprocess import SIDES
 
 SOFT_TISSUE_HU = 30.0
 # In a lone slice these are squares.
-VOID_SIDE_MM, DARK_SIDE_MM, POCKET_SIDE_MM, LOOSE_SIDE_MM, BLANKED_SIDE_MM = 21.5, 12.0, 8.0, 10.0, 32.0
+DARK_SIDE_MM, POCKET_SIDE_MM, LOOSE_SIDE_MM, BLANKED_SIDE_MM = 12.0, 8.0, 10.0, 32.0
+# Larger than the part of a sinus, or the bowel gas, that is often taken for a void.
+VOID_SIDES_MM = {"limb": DARK_SIDE_MM, "head": 21.5, "pelvis": 30.0}
+# A frontal sinus lies nearer to the skin.
+BELOW_SINUS_MM = 28.0
 MAX_LOOSE_SHARE = 0.2
 BEYOND_CUT_MM = 48.0
 # If more of the skin than this is cut, the whole background was blanked.
@@ -110,10 +114,13 @@ class ReviewAnatomy(Transform):
         void = voxels_of(seen.void) > 0.5
         if vault is not None:  # sinuses come in pairs
             void &= ~rules.mirrored((hu < SKIN_HU) & ~grown(void), hu > SKIN_HU)
-        void = at_least(void, DARK_SIDE_MM if seen.kind == "limb" else VOID_SIDE_MM)
+        void = at_least(void, VOID_SIDES_MM[seen.kind])
         if seen.kind == "limb" or vault is not None:
             pockets = rules.closed_air(hu)
-            void |= at_least(pockets if vault is None else pockets & vault, POCKET_SIDE_MM)
+            if vault is not None and (pockets := pockets & vault).any():
+                inside = ((hu > SKIN_HU) | rules.closed_air(hu)).numpy()
+                pockets &= torch.from_numpy(ndimage.distance_transform_edt(inside, CELL_MM) > BELOW_SINUS_MM)
+            void |= at_least(pockets, POCKET_SIDE_MM)
         return void
 
 
