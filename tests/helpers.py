@@ -125,7 +125,7 @@ def echo_bundle(root):
     config = json.loads((root / "configs/inference.json").read_text())
     config["network_def"] = {"_target_": "helpers.EchoNetwork"}
     config["inferer"]["precision"] = "float32"
-    del config["check"]
+    del config["check"], config["recogniser"], config["postprocessing"]["transforms"][1]
     (root / "configs/inference.json").write_text(json.dumps(config))
     torch.save({}, root / "models/model.pt")
     return root

@@ -15,7 +15,7 @@ from synthct.phantoms.head import head_mr
 
 LAST_RUNS = {
     "mr_to_ct_head": ["fine_tune", "simulated_mr", "head_recipe"],
-    "mr_to_ct_limb": ["simulated_mr", "limb_recipe", "fine_tune", "limb_recipe_2", "limb_recipe_3"],
+    "mr_to_ct_limb": ["fine_tune", "simulated_mr", "limb_recipe_2", "limb_recipe_3"],
     "mr_to_ct_pelvis": ["simulated_mr", "pelvis"],
     "xray_to_ct_chest": ["second_round"],
 }

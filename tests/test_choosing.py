@@ -121,7 +121,8 @@ def test_a_head_bundle_for_another_sequence_still_keeps_a_head_from_the_limb_bun
     t2_head = redeclared("mr_to_ct_head", tmp_path / "t2_head", require={"SeriesDescription": "t2"})
     source = Source([thick_head(shared, tmp_path / "mr", SeriesDescription="T1")])
     bundles = [synthct.Bundle(t2_head), synthct.Bundle("mr_to_ct_limb")]
-    bundles[1].input_check.recogniser.region = None  # as in a limb bundle that never learnt what a head is
+    bundles[1].input_check.recogniser.region = None
+    del bundles[1].input_check.fitted["to_others"]  # as in a limb bundle that never learnt what a head is
     with pytest.raises(synthct.Refusal, match="more like the body region head; t2_head finds no single series"):
         steps.synthesise(source, bundles)
     forced = steps.check(steps.prepare(steps.read(source, bundles), bundles), force=True)

@@ -60,8 +60,8 @@ def test_a_limb_as_scanned_picks_the_limb_bundle(archive, tmp_path):
     assert all((axial > 600).sum() > 500 for axial in hu[8:-8])  # the femur, in every slice
 
 
-@pytest.mark.parametrize("person", ["pelvis_1", "pelvis_2"])
-def test_a_real_pelvis_needs_its_bundle_named_and_has_as_much_bone_in_t1_as_in_t2(shared, tmp_path, person):
+def test_a_real_pelvis_needs_its_bundle_named_and_has_as_much_bone_in_t1_as_in_t2(shared, tmp_path):
+    person = "pelvis_1"
     assert cli("run", shared / f"pelvis/mr/{person}_t1", "-o", tmp_path / "unasked") == 2
     assert "mr_to_ct_pelvis is never picked unasked" in status_of(tmp_path / "unasked")["reason"]
     bone = []

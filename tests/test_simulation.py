@@ -183,7 +183,7 @@ def test_the_pelvis_overlay_gives_an_axial_bundle_that_refuses_a_cut_outline(tmp
     case.mkdir(parents=True)
     for stem, voxels in {"mr": mr, "ct": inside * 1040.0 - 1000, "mask": inside.float()}.items():
         write_volume(grid.holding(voxels), case / f"{stem}.nii.gz")
-    brief = tiny_overlay(tmp_path / "o.json", settings__batch_size=8)
+    brief = tiny_overlay(tmp_path / "o.json", settings__batch_size=8, settings__fold=0)
     synthct.train("mr_to_ct_head", case.parent, tmp_path / "new", overlays=["pelvis", brief], ct_dir=case.parent)
     pelvis, shapes = synthct.Bundle(tmp_path / "new"), set()
     pelvis.network.register_forward_pre_hook(lambda _, given: shapes.add(given[0].shape[2:]))
