@@ -112,12 +112,12 @@ def prepared(candidate: Candidate) -> Candidate:
 
 def choose(candidates: Sequence[Candidate], force: bool) -> Candidate:
     """The one bundle that accepts the exam; with `force`, the one that comes nearest."""
-    candidates = [c for c in candidates if not (c.is_only_by_name and c.verdict.is_other_region)] or candidates
-    chosen = best_of(candidates, force)
+    rest = [c for c in candidates if not (c.is_only_by_name and c.verdict.is_other_region)]
+    chosen = best_of(candidates if all(c.is_witness for c in rest) else rest, force)
     if chosen.is_only_by_name and len(candidates) > 1:
         name, region = chosen.bundle.root.name, chosen.bundle.input.body_region
         raise Refusal(
-            f"This looks like a {region}, but {name} is never picked unasked, because a site must commission it first. "
+            f"This may be a {region}, but {name} is never picked unasked, because a site must commission it first. "
             f"{CHOOSE}."
         )
     return chosen
