@@ -8,7 +8,6 @@ from importlib import resources
 
 import numpy as np
 import torch
-from monai.data import MetaTensor
 from PIL import Image
 from torch import Tensor
 
@@ -41,14 +40,9 @@ def exact(hu: Tensor) -> dict[str, object]:
     return {"url": f"data:;base64,{base64.b64encode(packed).decode()}", "shape": list(hu.shape)}
 
 
-def upright_like(volume: MetaTensor, shape: tuple[int, ...] | None = None) -> MetaTensor:
-    turned = reorient(volume, np.eye(4))
-    return resize(turned, shape or tuple(turned.shape[1:]))
-
-
 class Viewer:
     def __init__(self, result: SyntheticCt) -> None:
-        ct = upright_like(result.ct)
+        ct = reorient(result.ct, np.eye(4))
         share = min(1.0, (MAX_VOXELS / ct.numel()) ** (1 / 3))
         self.result, self.ct = result, resize(ct, tuple(max(1, int(size * share)) for size in ct.shape[1:]))
         self.grid = Grid.of(self.ct)
@@ -60,10 +54,10 @@ class Viewer:
     def html(self) -> str:
         layers: dict[str, object] = {"ct": exact(voxels_of(self.ct))}
         if (scan := self.result.exam.volume) is not None:
-            mr = voxels_of(upright_like(scan, self.grid.shape)).nan_to_num(0, 0, 0)
+            mr = voxels_of(resize(reorient(scan, np.eye(4)), self.grid.shape)).nan_to_num(0, 0, 0)
             layers["input"] = mosaic(255 * grey(mr, *np.quantile(mr[::3, ::3, ::3], (0.005, 0.995)).tolist()))
         if self.result.uncertainty is not None:
-            layers["uncertainty"] = exact(voxels_of(upright_like(self.result.uncertainty.half_width_hu)))
+            layers["uncertainty"] = exact(voxels_of(reorient(self.result.uncertainty.half_width_hu, np.eye(4))))
         data = {
             "shape": self.grid.shape,
             "extentMm": self.grid.extent_mm.tolist(),

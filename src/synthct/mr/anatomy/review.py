@@ -82,10 +82,11 @@ class ReviewAnatomy(Transform):
         hu = voxels_of(onto(data["pred"], grid, AIR_HU))
         body, is_volume = hu > SKIN_HU, min(grid.shape) >= MIN_CELLS
         vault = rules.vault_of(body, grid.points_mm()) if region == "head" and is_volume and body.any() else None
-        void = self._void(seen, hu, vault)
+        is_dark = voxels_of(seen.void) > 0.5
+        void = voids_of(is_dark, hu, region, vault)
         masks = {VOID: grown(void, 2), EDGE: cut_edges(body, findings.body_cut_off or ())}
         # A part of a sinus or of the bowel can look like a small void, so that is not filled.
-        masks[DARK] = grown(at_least(voxels_of(seen.void) > 0.5, DARK_SIDE_MM) & ~void)
+        masks[DARK] = grown(at_least(is_dark, DARK_SIDE_MM) & ~void)
         masks[BLANKED] = blanked(body, cut_cells(data["input"], grid) & ~masks[VOID])
         some = ct[::2, ::2, ::2]
         bone_share = float((some > BONE_ABOVE_HU).sum() / (some > SKIN_HU).sum().clamp_min(1))
@@ -109,19 +110,17 @@ class ReviewAnatomy(Transform):
         findings = replace(findings, marks=(*findings.marks, *marks), problem=problem or findings.problem)
         return {**data, "pred": Grid.of(data["pred"]).holding(ct), "findings": findings}
 
-    def _void(self, seen: Recognition, hu: Tensor, vault: Tensor | None) -> Tensor:
-        """What the recogniser takes for one, and air where there can be none."""
-        void = voxels_of(seen.void) > 0.5
-        if vault is not None:  # sinuses come in pairs
-            void &= ~rules.mirrored((hu < SKIN_HU) & ~grown(void), hu > SKIN_HU)
-        void = at_least(void, VOID_SIDES_MM[seen.kind])
-        if seen.kind == "limb" or vault is not None:
-            pockets = rules.closed_air(hu)
-            if vault is not None and (pockets := pockets & vault).any():
-                inside = ((hu > SKIN_HU) | rules.closed_air(hu)).numpy()
-                pockets &= torch.from_numpy(ndimage.distance_transform_edt(inside, CELL_MM) > BELOW_SINUS_MM)
-            void |= at_least(pockets, POCKET_SIDE_MM)
-        return void
+
+def voids_of(is_dark: Tensor, hu: Tensor, region: str, vault: Tensor | None) -> Tensor:
+    """The larger of the recogniser's dark parts, and air where there can be none."""
+    if vault is None:
+        void = at_least(is_dark, VOID_SIDES_MM[region])
+        return void | at_least(rules.closed_air(hu), POCKET_SIDE_MM) if region == "limb" else void
+    body, closed = hu > SKIN_HU, rules.closed_air(hu)
+    is_paired = rules.mirrored((hu < SKIN_HU) & ~grown(is_dark), body)  # as sinuses are
+    if (pockets := closed & vault).any():
+        pockets &= torch.from_numpy(ndimage.distance_transform_edt((body | closed).numpy(), CELL_MM) > BELOW_SINUS_MM)
+    return at_least(is_dark & ~is_paired, VOID_SIDES_MM[region]) | at_least(pockets, POCKET_SIDE_MM)
 
 
 def first_slice_of_chest(seen: Recognition) -> int:
