@@ -16,14 +16,14 @@ test: .venv/installed-for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p synthct
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(PARALLEL) $(BIN)/pytest -n auto --maxprocesses 4
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(PARALLEL) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 # Each `>=` in setup.cfg becomes `==`, and whatever has no lower bound keeps its pin.
 test-lowest: | $(LOWEST)/bin/python
 	awk -F '[ <>=,]+' '/^ +[A-Za-z0-9_.-]+>=/ { print $$2 "==" $$3; bounded[$$2] } \
 		/^[A-Za-z0-9_.-]+==/ && !($$1 in bounded)' setup.cfg constraints.txt > $(LOWEST)/constraints.txt
 	$(LOWEST)/bin/pip install -q -c $(LOWEST)/constraints.txt $(EVERYTHING)
-	PATH="$(abspath $(LOWEST))/bin:$$PATH" $(PARALLEL) $(LOWEST)/bin/pytest -n auto --maxprocesses 4 $(TESTS)
+	PATH="$(abspath $(LOWEST))/bin:$$PATH" $(PARALLEL) $(LOWEST)/bin/pytest -n auto --maxprocesses 4 --dist worksteal $(TESTS)
 
 $(BIN)/python $(LOWEST)/bin/python: %/bin/python:
 	$(PYTHON) -m venv $*

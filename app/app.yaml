@@ -2,7 +2,7 @@
 ---
 application:
   title: synthct - synthetic CT from MR or radiographs (research only)
-  version: 0.5.0
+  version: 0.6.0
   input-formats: ["file"]
   output-formats: ["file"]
 

@@ -2,7 +2,8 @@
 
 The destination is down until after the restart. Then it fails midway through each series, and answers "duplicate"
 for what it has. Last, one study is sent again, and one series comes in two parts further apart than settle_seconds.
-Exits with 1 unless each study ends with one whole CT.
+One in eleven lacks a slice. Exits with 1 unless those are refused, each other ends with one whole CT, and the
+audit record follows them all.
 """
 
 import argparse
@@ -20,8 +21,11 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.uid import CTImageStorage, generate_uid
+from pydicom.uid import CTImageStorage, EncapsulatedPDFStorage, generate_uid
 from pynetdicom import AE, evt
+
+from synthct.workflows.serve.audit import read_audit
+from synthct.workflows.serve.spool import AUDIT, safe_name, study_of
 
 PORT, DESTINATION_PORT, LOOPBACK = 11190, 11191, "127.0.0.1"
 DUPLICATE, OUT_OF_RESOURCES, FAILS_AFTER_IMAGES = 0x0111, 0xA700, 4
@@ -38,10 +42,14 @@ class Destination:
     def __init__(self) -> None:
         self.studies: dict[str, dict[str, dict[str, pydicom.Dataset]]] = defaultdict(lambda: defaultdict(dict))
         self.answers: Counter[int] = Counter()
+        self.notices: set[str] = set()
         self.node_pid, self.memory_mb = 0, dict[int, int]()
 
     def store(self, event: Any) -> int:
         image = event.dataset
+        if image.Modality == "DOC":
+            self.notices.add(image.StudyInstanceUID)
+            return 0
         series = self.studies[image.StudyInstanceUID][image.SeriesInstanceUID]
         if image.SOPInstanceUID in series:
             answer = DUPLICATE
@@ -68,11 +76,11 @@ def depth_mm(image: pydicom.Dataset) -> float:
     return np.cross(*np.reshape(image.ImageOrientationPatient, (2, 3))) @ np.array(image.ImagePositionPatient)
 
 
-def copy_as_new_study(source: Path, root: Path) -> Path:
+def copy_as_new_study(source: Path, root: Path, has_gap: bool = False) -> Path:
     """A folder named by the study's UID, with the series' lower and upper half in a folder each."""
     uids = {"StudyInstanceUID": generate_uid(), "SeriesInstanceUID": generate_uid()}
     study, images = root / uids["StudyInstanceUID"], sorted(map(pydicom.dcmread, source.iterdir()), key=depth_mm)
-    for index, image in enumerate(images):
+    for index, image in enumerate(images[:5] + images[5 + has_gap :]):
         half = study / ("lower" if index < len(images) / 2 else "upper")
         half.mkdir(parents=True, exist_ok=True)
         image.update({**uids, "SOPInstanceUID": generate_uid()})
@@ -87,14 +95,17 @@ def send(folder: Path, storescu: str) -> None:
 
 
 def wait_until_idle(spool: Path) -> None:
-    wait_for(lambda: not any(any((spool / name).iterdir()) for name in 2 * ("incoming", "working", "outgoing")))
+    wait_for(
+        lambda: not any(any((spool / name).iterdir()) for name in 2 * ("incoming", "working", "outgoing", "notices"))
+    )
 
 
 def soak(root: Path, studies: list[Path], in_parts: Path, storescu: str) -> Destination:
     (root / "site.json").write_text(json.dumps(SITE))
     spool, destination, entity = root / "spool", Destination(), AE("PLANNING")
     serve = [sys.executable, "-m", "synthct", "serve", "--site", str(root / "site.json"), "--spool", str(spool)]
-    entity.add_supported_context(CTImageStorage)
+    for sop_class in (CTImageStorage, EncapsulatedPDFStorage):
+        entity.add_supported_context(sop_class)
     node = subprocess.Popen(serve)
     try:
         with ThreadPoolExecutor(4) as senders:
@@ -117,8 +128,17 @@ def soak(root: Path, studies: list[Path], in_parts: Path, storescu: str) -> Dest
     return destination
 
 
-def checks(destination: Destination, studies: list[Path], in_parts: Path, spool: Path) -> dict[str, bool]:
+def names(studies: list[Path]) -> set[str]:
+    return {safe_name(study.name) for study in studies}
+
+
+def checks(
+    destination: Destination, studies: list[Path], faulty: list[Path], in_parts: Path, spool: Path
+) -> dict[str, bool]:
     """The studies are copies of one MR, so all whole CTs have the same slices."""
+    events = defaultdict(set)
+    for entry in read_audit(spool / AUDIT):
+        events[entry["study"]].add(entry["event"])
     cts = [destination.cts(study) for study in studies]
     # The first part has a CT of its own, unless the model's check refused half a volume.
     *halves, joined = destination.cts(in_parts) or [[]]
@@ -132,7 +152,12 @@ def checks(destination: Destination, studies: list[Path], in_parts: Path, spool:
             for half in halves
         ),
         "The destination failed, and answered duplicate": {OUT_OF_RESOURCES, DUPLICATE} <= set(destination.answers),
-        "Nothing is left refused": not any(spool.glob("refused/*")),
+        "Only the faulty studies are refused": set(map(study_of, spool.glob("refused/*"))) == names(faulty),
+        "The destination was told of each": destination.notices >= {study.name for study in faulty},
+        "The audit record follows each sound study": all(
+            events[name] >= {"arriving", "converted", "delivered"} for name in names([*studies, in_parts])
+        ),
+        "And each faulty one": all(events[name] >= {"arriving", "refused", "reported"} for name in names(faulty)),
     }
 
 
@@ -147,8 +172,10 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         in_parts, *studies = (copy_as_new_study(arguments.mr, root) for _ in range(arguments.studies + 1))
-        destination = soak(root, studies, in_parts, arguments.storescu)
-        outcome = checks(destination, studies, in_parts, root / "spool")
+        faulty = [copy_as_new_study(arguments.mr, root, has_gap=True) for _ in range(arguments.studies // 10)]
+        mixed = sorted(studies[1:] + faulty)  # by their random UIDs
+        destination = soak(root, [studies[0], *mixed], in_parts, arguments.storescu)
+        outcome = checks(destination, studies, faulty, in_parts, root / "spool")
     print("Slices in the CTs of the series in two parts:", [len(ct) for ct in destination.cts(in_parts)])
     print("The destination's answers:", {f"0x{code:04X}": count for code, count in destination.answers.items()})
     print("The node's memory in MB, by studies delivered:", destination.memory_mb)

@@ -19,7 +19,8 @@ from synthct.core.grid import Grid, voxels_of
 from synthct.core.hounsfield import AIR_HU, BONE_ABOVE_HU
 from synthct.core.process import keep_freed_memory
 from synthct.core.resample import upright
-from synthct.dose.comparison import compare, dose_grid
+from synthct.dose.calculation import compare
+from synthct.dose.comparison import dose_grid
 from synthct.dose.density import read_density_table
 from synthct.dose.structures import sphere
 from synthct.io.cases import find_cases, read_part

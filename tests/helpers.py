@@ -105,7 +105,7 @@ def dicom_errors(*files, tool="dciodvfy"):
     result = subprocess.run([SCRIPTS / tool, *files], capture_output=True, text=True, errors="replace")
     report = result.stdout + result.stderr
     assert tool != "dciodvfy" or re.search(
-        r"^((CT|RT|MR)Image|ParametricMap|EncapsulatedPDF|RTStructureSet)$", report, re.MULTILINE
+        r"^((CT|RT|MR)Image|ParametricMap|EncapsulatedPDF|RTStructureSet|RTDose|Segmentation)$", report, re.MULTILINE
     ), report
     # A structure set refers to its study as to an instance, which dcentvfy then misses.
     studies = [pydicom.dcmread(file).StudyInstanceUID for file in files if Path(file).name == "structures.dcm"]

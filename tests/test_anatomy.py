@@ -15,10 +15,11 @@ import synthct
 from helpers import BRIEFLY, cli, find_bundle, itk_series, overlay, status_of
 from synthct.bundle.values import Findings
 from synthct.core.grid import Grid, voxels_of
-from synthct.core.resample import resize
+from synthct.core.hounsfield import log_error
+from synthct.core.resample import reorient, resize, shape_at_spacing
 from synthct.mr.anatomy import rules
 from synthct.mr.anatomy.recogniser import KINDS, verdict_of
-from synthct.mr.anatomy.review import BLANKED, DARK, GAP, LOOSE, VOID
+from synthct.mr.anatomy.review import BLANKED, DARK, FOLDED, GAP, LOOSE, VOID, ReviewAnatomy
 from synthct.phantoms.head import write_mr_series
 from synthct.phantoms.lifelike import GRID, lifelike_head
 from synthct.phantoms.shapes import paint, phantom_patient
@@ -174,3 +175,54 @@ def test_the_recogniser_trains_and_leaves_the_model_alone(tmp_path):
         assert (old == new) == is_same
     shutil.rmtree(tmp_path / "data/neck")
     assert cli("train", *options, "-o", tmp_path / "other") == 2
+
+
+def test_the_heads_second_channel_is_how_far_its_passes_lie_apart():
+    class Lopsided(torch.nn.Module):
+        def forward(self, inputs, noise_level):
+            return torch.linspace(0, 0.4, inputs.shape[2])[:, None].expand_as(inputs).to(inputs.dtype)
+
+    inferer = synthct.Bundle("mr_to_ct_head", settings={"averages_slabs": False, "precision": "float32"}).component(
+        "inferer"
+    )
+    hu, cue = inferer(torch.ones(1, 1, 65, 48, 1), Lopsided())[0, :, :, 5, 0]
+    one = inferer.ct_scale.to_hu(torch.linspace(0, 0.4, 65))
+    both = torch.stack([one, one.flip(0)])
+    assert torch.allclose(hu, both.mean(0), atol=0.01) and torch.allclose(cue, log_error(both.std(0)), atol=0.01)
+
+
+def folded(voxels, axis, rows):
+    field = voxels.narrow(axis, rows, voxels.shape[axis] - 2 * rows).clone().movedim(axis, 0)
+    field[:rows] += voxels.movedim(axis, 0)[-rows:]
+    field[-rows:] += voxels.movedim(axis, 0)[:rows]
+    return field.movedim(0, axis)
+
+
+def test_a_real_limb_is_refused_if_it_wraps_or_has_lost_its_spacing_but_not_if_it_is_cut_or_resampled(shared):
+    bundle, mr = synthct.Bundle("mr_to_ct_limb"), synthct.read_volume(shared / "limb/train/STS_017/mr.nii.gz")
+    voxels, spacing_mm = voxels_of(mr), Grid.of(mr).spacing_mm.tolist()
+    fine = voxels_of(resize(mr, shape_at_spacing(Grid.of(mr), [1, 1, 1])))
+
+    def problem(voxels, spacing_mm):
+        exam = bundle.input.exam_of(Grid.centred(voxels.shape, spacing_mm).holding(voxels))
+        return bundle.check(bundle.prepare(exam)).problem
+
+    assert all("wraps around" in problem(folded(voxels, axis, 20), spacing_mm) for axis in (0, 1))
+    assert "check its spacing" in problem(voxels, [1, 1, 1])
+    assert problem(voxels[20:-20], spacing_mm) is problem(fine, [1, 1, 1]) is None
+
+
+def test_a_real_head_whose_ears_wrap_is_accepted_with_its_sides_marked(shared):
+    mr = synthct.read_volume(shared / "head/mr/uih_t1/mr.nii.gz")
+    seen = head().component("recogniser").recognise(mr)
+    assert (seen.kind, seen.has_seam) == ("head", True)
+    ct = Grid.of(mr).holding(torch.where(voxels_of(mr) > 20, 0.0, -1000.0))
+    data = ReviewAnatomy(head().component("recogniser"))(
+        {"input": mr, "pred": reorient(ct, np.eye(4)), "findings": Findings()}
+    )
+    (across_mm,) = (
+        mark.points_mm()[:, 0] - Grid.of(mr).corners_mm()[:, 0].mean()
+        for mark in data["findings"].marks
+        if mark.cause == FOLDED
+    )
+    assert across_mm.min() < -75 and across_mm.max() > 75 and np.abs(across_mm).min() > 55

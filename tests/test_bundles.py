@@ -17,7 +17,7 @@ LAST_RUNS = {
     "mr_to_ct_head": ["fine_tune", "simulated_mr", "head_recipe"],
     "mr_to_ct_limb": ["fine_tune", "simulated_mr", "limb_recipe_2", "limb_recipe_3"],
     "mr_to_ct_pelvis": ["simulated_mr", "pelvis"],
-    "xray_to_ct_chest": ["second_round"],
+    "xray_to_ct_chest": ["chest_recipe"],
 }
 each_bundle = pytest.mark.parametrize("root", shipped_bundles(), ids=lambda root: root.name)
 
@@ -53,12 +53,12 @@ def test_a_shipped_bundle_is_small_and_says_how_it_was_made(root):
     recipe = ConfigParser(read_json(root / "configs/train.json"))
     for name in LAST_RUNS[root.name]:
         recipe.update(read_shipped("overlay", name))
-    assert trained_with == recipe["settings"] | {"from_scratch": root.name == "mr_to_ct_pelvis"}
+    assert trained_with == recipe["settings"] | {"from_scratch": root.name in ("mr_to_ct_pelvis", "xray_to_ct_chest")}
 
 
 @pytest.mark.parametrize(("name", "shape"), [("mr_to_ct_head", (120, 136, 1)), ("mr_to_ct_limb", (120, 136, 24))])
 def test_the_tuned_path_is_within_3_hu_of_plain_float32(name, shape):
-    bundle = Bundle(name, settings={"precision": "bfloat16", "averages_slabs": False})
+    bundle = Bundle(name, settings={"precision": "bfloat16", "averages_slabs": False, "shows_disagreement": False})
     prepared = prepare_image(bundle, head_mr(Grid.centred(shape, (1.5, 1.5, 1.5))))
     body = bounding_box(voxels_of(prepared.image) > 0)
     mr = voxels_of(prepared.image)[body]
@@ -111,8 +111,8 @@ def test_a_bundle_of_a_later_format_is_refused(tmp_path):
         Bundle(tmp_path / "b")
 
 
-@pytest.mark.parametrize(("slices", "passes"), [(1, 8), (12, 4), (30, 1)])
-def test_a_thin_slab_gets_more_passes_but_never_costs_more_than_a_thicker_one(slices, passes):
+@pytest.mark.parametrize(("slices", "passes"), [(1, 8), (12, 4), (30, 2)])
+def test_a_thin_slab_gets_more_passes_and_any_gets_two_for_its_uncertainty(slices, passes):
     inferer, seen = Bundle("mr_to_ct_head").component("inferer"), []
     network = EchoNetwork()
     network.register_forward_pre_hook(lambda _, given: seen.append(len(given[0])))

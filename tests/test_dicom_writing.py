@@ -64,7 +64,7 @@ def test_the_series_is_valid_new_and_tied_to_its_source(tmp_path, echo):
     assert image.SeriesInstanceUID != source.SeriesInstanceUID
     assert {item.ReferencedSOPInstanceUID for item in image.SourceImageSequence} == {s.SOPInstanceUID for s in series}
     assert image.ImageType[0] == "DERIVED" and "SYNTHETIC" in image.ImageType
-    assert image.SeriesDescription == "Synthetic CT mr_to_ct_head 2.1.0 RESEARCH ONLY"
+    assert image.SeriesDescription == "Synthetic CT mr_to_ct_head 2.2.0 RESEARCH ONLY"
     assert np.unique(image.pixel_array * image.RescaleSlope + image.RescaleIntercept) == [-1000]
 
 

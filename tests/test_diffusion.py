@@ -9,7 +9,7 @@ from torch.distributions import Normal, kl_divergence
 from synthct.core.hounsfield import CtScale
 from synthct.mr.diffusion.inferer import DiffusionInferer
 from synthct.mr.diffusion.objective import DiffusionObjective, variational_bits
-from synthct.mr.diffusion.planes import median_of_three, through_planes
+from synthct.mr.diffusion.planes import median_and_range, through_planes
 from synthct.mr.diffusion.process import Estimate, GaussianDiffusion, Step, add_noise
 from synthct.mr.diffusion.sampling import ddim, ddpm, sample
 
@@ -126,7 +126,9 @@ def test_skipped_slices_are_interpolated_in_place():
     ramp = 1 + torch.stack(torch.meshgrid(*map(torch.arange, (50, 53, 48)), indexing="ij"), -1) @ torch.tensor(
         [1, 7, 3]
     )
-    made = through_planes(lambda s: torch.cat([s, -s], 1), ramp[None].float(), 3, lambda _: None, torch.zeros(2), False)
+    made, _ = through_planes(
+        lambda s: torch.cat([s, -s], 1), ramp[None].float(), 3, lambda _: None, torch.zeros(2), False
+    )
     assert torch.allclose(made, torch.stack([ramp, -ramp]).float())
 
 
@@ -142,6 +144,7 @@ def test_the_second_channel_is_taught_the_size_of_the_error():
     assert second.grad.flatten().tolist() == pytest.approx([0, -math.log(4)], abs=1e-6)
 
 
-def test_median_of_three():
-    planes = torch.randn(3, 200)
-    assert torch.equal(median_of_three(*planes), planes.median(0).values)
+def test_the_median_and_range_of_three():
+    planes = torch.randn(3, 2, 200)
+    median, spread = median_and_range(*planes)
+    assert torch.equal(median, planes.median(0).values) and torch.equal(spread, (planes.amax(0) - planes.amin(0))[0])

@@ -188,7 +188,7 @@ def test_cts_that_do_not_overlap_are_refused(tmp_path, capsys):
         )
 
 
-def test_a_real_plans_structures_load_and_its_wedges_are_refused_by_name(archive, tmp_path, capsys):
+def test_a_real_plans_structures_load(archive):
     folder = archive("lung_plan")
     ct, images = read_dicom(folder, "CT")
     slices_mm = slice_heights_mm(Grid.of(ct), images)
@@ -202,8 +202,6 @@ def test_a_real_plans_structures_load_and_its_wedges_are_refused_by_name(archive
         masks["PTV-1"][masks["GTV-1"]].all()
         and masks["Lung R"].nonzero()[:, 0].min() > masks["Lung L"].nonzero()[:, 0].median()
     )
-    assert cli("dose", "--ct", folder, "--sct", folder, "--plan", folder, "-o", tmp_path) == 2
-    assert "a wedge (beam 1, 2, 3)" in capsys.readouterr().err
 
 
 def test_a_real_plans_open_beams_are_modelled(archive):

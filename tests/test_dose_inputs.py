@@ -270,7 +270,7 @@ def test_a_real_plan_without_weights_or_set_up_is_read(archive):
     real = pydicom.dcmread(archive("lung_plan") / "RTPLAN_0000.dcm")
     del real.PatientSetupSequence
     for beam in real.BeamSequence:
-        beam.NumberOfWedges = 0
+        beam.NumberOfWedges, beam.WedgeSequence = 0, []
     beams = read_beams(real, ct_position="HFS")
     assert [beam.fluence.max() for beam in beams[:3]] == pytest.approx(35 * np.array([136.91, 163.6, 108.49]), rel=1e-3)
 

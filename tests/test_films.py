@@ -224,13 +224,19 @@ def test_a_bundle_stored_without_a_locator_still_takes_drrs_only(views_dir, tmp_
         synthct.run(pictures(tmp_path / "in", [data.camera()] * 2), tmp_path / "no", bundle=tmp_path / "old")
 
 
-@pytest.mark.parametrize("part", ["locator", "real2sim"])
+@pytest.mark.parametrize("part", ["locator", "real2sim", "refiner"])
 def test_training_a_part_changes_that_part_alone(chests, pair, tmp_path, part):
     brief = overlay(tmp_path / "brief.json", {**BRIEFLY, "settings#pool_size": 1})
     real = (
         pictures(tmp_path / "real", pair, ("one_pa.png", "one_lateral.png"))[0].parent if part == "real2sim" else None
     )
-    synthct.train("xray_to_ct_chest", chests, tmp_path / "new", overlays=[part, brief], radiograph_dir=real)
+    synthct.train(
+        "xray_to_ct_chest",
+        chests,
+        tmp_path / "new",
+        overlays=[part, *["refiner_recipe"] * (part == "refiner"), brief],
+        radiograph_dir=real,
+    )
     for old in (find_bundle("xray_to_ct_chest") / "models").iterdir():
         before, after = (torch.load(path, weights_only=True) for path in (old, tmp_path / "new/models" / old.name))
         assert all(torch.equal(before[key], after[key]) for key in before) == (old.stem != part)

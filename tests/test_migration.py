@@ -20,9 +20,9 @@ STORED = REPOSITORY / "tests/stored"
 each_name = pytest.mark.parametrize("name", sorted(root.name for root in (STORED / "configs_0.2.0").iterdir()))
 
 
-def phantom_ct(bundle):
+def phantom_ct(bundle, **settings):
     """Means over 60 boxes."""
-    bundle = synthct.Bundle(bundle, settings={"precision": "float32"})
+    bundle = synthct.Bundle(bundle, settings={"precision": "float32", **settings})
     if bundle.input.modality == "MR":  # as format 1 always did
         bundle.component("postprocessing").transforms[-1].averages = True
     image = head_mr(Grid.centred((84, 104, 28), (2, 2, 2), (0, 0, 40)))
@@ -36,6 +36,8 @@ def test_the_shipped_weights_give_their_stored_cts_of_phantoms_in_either_format(
     expected = json.loads((STORED / "phantom_cts.json").read_text())[name]
     assert phantom_ct(name).tolist() == pytest.approx(expected, abs=0.5)
     old = stored_bundle(name, tmp_path / "old")
+    if name == "xray_to_ct_chest":  # format 1 had no refiner
+        expected = phantom_ct(name, skips_slices=False, refiner=None).tolist()
     assert phantom_ct(old).tolist() == pytest.approx(expected, abs=0.5)
     assert synthct.Bundle(old).config == json.loads((STORED / f"inference_0.3.0/{name}.json").read_text())
 

@@ -167,7 +167,10 @@ def test_nothing_is_kept_beyond_its_time_and_a_part_that_comes_later_is_refused(
     site["node"] |= {"keep_refused_days": 0, "keep_history_days": 0}
     with serving(tmp_path, echo, site) as spool:
         until(lambda: is_empty(spool.refused, spool.history))
-    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] in ([], ["lock"])
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file() and path.parent.name != "audit"] in (
+        [],
+        ["lock"],
+    )
 
 
 @pytest.mark.parametrize(("failure", "duplicate"), [(0xA700, 0x0111), (0x0110, 0xC123)])

@@ -19,9 +19,10 @@ from synthct.components import ProjectionObjective, RandomChest, chest_training_
 from synthct.core.grid import Grid, voxels_of
 from synthct.phantoms.chest import chest_ct
 from synthct.phantoms.shapes import phantom_patient
+from synthct.workflows.drr import PAIR, exposures
 from synthct.xray.anatomy import find_chest
 from synthct.xray.consistency import ProjectionMatch
-from synthct.xray.drr import SetUp, render_pair
+from synthct.xray.drr import SetUp
 from synthct.xray.geometry import View
 from synthct.xray.preprocess import PlaceRadiographs, RebinToIsocentre
 from synthct.xray.radiographs.dicom import read_radiographs
@@ -67,9 +68,9 @@ def test_the_renderer_matches_nanodrr():
 def test_a_bead_falls_where_similar_triangles_and_the_network_put_it(tmp_path_factory, centre_mm, source_mm):
     isocentre_mm, folder = np.array([12.0, -200, 640]), tmp_path_factory.mktemp("bead")
     ct = GRID.shifted(isocentre_mm).holding(8000 * bead(GRID, centre_mm) - 1000)
-    write_radiographs(
-        render_pair(ct, isocentre_mm, SetUp(source_mm, source_mm + 250, 500, 200)), phantom_patient("CHEST"), [], folder
-    )
+    room = SetUp(source_mm, source_mm + 250, 500, 200)
+    made = exposures(ct, isocentre_mm, "HFS", PAIR, room)
+    write_radiographs(made, room, isocentre_mm, "HFS", phantom_patient("CHEST"), [], folder)
     right, front, up = centre_mm
     # From behind, the patient's right is on the right; from the right, their front is.
     for name, across, depth in (("pa", right, source_mm + front), ("lateral", front, source_mm - right)):

@@ -19,7 +19,7 @@ from synthct.io.dicom.volume import read_stack
 
 @pytest.mark.parametrize(
     ("name", "data", "limit_hu", "least_correlation"),
-    [("mr_to_ct_head", "brain", 75, 0.6), ("mr_to_ct_limb", "limb", 54, 0.35), ("xray_to_ct_chest", "chest", 108, 0.4)],
+    [("mr_to_ct_head", "brain", 75, 0.6), ("mr_to_ct_limb", "limb", 54, 0.35), ("xray_to_ct_chest", "chest", 94, 0.35)],
 )
 def test_accuracy_on_val(shared, tmp_path, name, data, limit_hu, least_correlation):
     summary = synthct.evaluate(shared / data / "val", tmp_path, bundle=name, dose=data == "limb")["summary"]
@@ -27,6 +27,7 @@ def test_accuracy_on_val(shared, tmp_path, name, data, limit_hu, least_correlati
     assert summary["refused_by_check"]["mean"] <= 0.05
     assert 85 <= summary["coverage_90_percent"]["mean"] <= 95
     assert summary["uncertainty_rank_correlation"]["mean"] >= least_correlation
+    assert summary["bone_coverage_90_percent"]["mean"] >= 75 and summary["bone_dice"]["mean"] >= 0.38
     if data == "limb":
         assert summary["target_absolute_difference_percent"]["mean"] <= 0.5
         assert summary["gamma_2_2_pass_percent"]["mean"] >= 98

@@ -283,8 +283,8 @@ def test_the_variance_weight_is_sampling_steps_over_training_steps(timesteps):
 def test_no_overlay_is_left_untested():
     tested = {name for names in MR_OVERLAYS + XRAY_OVERLAYS for name in names} | {"fine_tune", "multi_process"}
     tested |= {"limb_recipe"}
-    tested |= {"locator", "real2sim"}  # in test_films.py
+    tested |= {"locator", "real2sim", "refiner", "refiner_recipe"}  # in test_films.py
     tested |= {"simulated_mr", "pelvis", "pelvis_fine_tune"}  # in test_simulation.py
-    tested |= {"second_round", "head_recipe", "limb_recipe_2", "limb_recipe_3"}  # in test_bundles.py
+    tested |= {"chest_recipe", "head_recipe", "limb_recipe_2", "limb_recipe_3"}  # in test_bundles.py
     tested |= {"recogniser"}  # in test_anatomy.py
     assert {path.stem for path in (REPOSITORY / "configs/overlays").iterdir()} == tested

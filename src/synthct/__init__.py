@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from synthct.bundle.bundle import Bundle
     from synthct.io.volume_files import read_volume, write_volume
     from synthct.workflows.calibrate import calibrate
-    from synthct.workflows.dose import compare_dose
+    from synthct.workflows.dose import compare_dose, compare_rt_doses
     from synthct.workflows.drr import drr
     from synthct.workflows.evaluate.cohort import evaluate
     from synthct.workflows.migrate import migrate
@@ -17,12 +17,13 @@ if TYPE_CHECKING:
     from synthct.workflows.run.batch import run
     from synthct.workflows.train.launch import train
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "Bundle",
     "Refusal",
     "calibrate",
     "compare_dose",
+    "compare_rt_doses",
     "drr",
     "evaluate",
     "migrate",
@@ -38,6 +39,7 @@ _MODULES = {
     "Bundle": "bundle.bundle",
     "calibrate": "workflows.calibrate",
     "compare_dose": "workflows.dose",
+    "compare_rt_doses": "workflows.dose",
     "drr": "workflows.drr",
     "evaluate": "workflows.evaluate.cohort",
     "migrate": "workflows.migrate",

@@ -14,7 +14,7 @@ from monai.data import MetaTensor
 from monai.inferers import Inferer
 from torch import Tensor, nn
 
-from synthct.bundle.catalogue import find_bundle, read_configs
+from synthct.bundle.catalogue import checksum, find_bundle, read_configs
 from synthct.bundle.changes import with_changes
 from synthct.bundle.protocols import Check, Input
 from synthct.bundle.values import (
@@ -96,7 +96,7 @@ class Bundle:
         """Build everything now, not when it is first used."""
         for key in ("input", "preprocessing", "postprocessing", "check"):
             self.component(key)
-        self._tuned_network()
+        self.tuned_network()
         getattr(self.component("recogniser"), "tuned", None)
         return self
 
@@ -114,6 +114,10 @@ class Bundle:
         return self.component("network")
 
     @cached_property
+    def checksum(self) -> str:
+        return checksum(self.root)
+
+    @cached_property
     def device(self) -> torch.device:
         return choose_device(self.component("device"))
 
@@ -122,7 +126,7 @@ class Bundle:
         return choose_dtype(getattr(self.component("inferer"), "precision", "float32"), self.device)
 
     @cached_property
-    def _tuned_network(self) -> TunedCopy:
+    def tuned_network(self) -> TunedCopy:
         return TunedCopy(self.network, self._dtype)
 
     @property
@@ -159,7 +163,7 @@ class Bundle:
 
     def check(self, prepared: Prepared) -> Verdict:
         with without_tf32(self._dtype):
-            return self.input_check(prepared, self._tuned_network()) if self.input_check else Verdict()
+            return self.input_check(prepared, self.tuned_network()) if self.input_check else Verdict()
 
     def require(self, verdict: Verdict) -> Verdict:
         if verdict.problem:
@@ -172,7 +176,7 @@ class Bundle:
         return FailedCheck(message, self.provenance(verdict))
 
     def provenance(self, verdict: Verdict) -> Provenance:
-        return Provenance(self.name, self.version, self.metadata, self.settings, verdict)
+        return Provenance(self.name, self.version, self.metadata, self.settings, verdict, self.checksum)
 
     def infer(self, prepared: Prepared, verdict: Verdict | None = None, force: bool = False) -> SyntheticCt:
         """Without a `verdict` the exam is checked first. With one that failed, the CT is made and says so.
@@ -193,7 +197,7 @@ class Bundle:
         self, prepared: Prepared, network: nn.Module | None = None, inferer: Inferer | None = None
     ) -> Prediction:
         """The CT alone, unchecked. Training gives its own `network` and `inferer`."""
-        inferer, network = inferer or self.component("inferer"), self._tuned_network() if network is None else network
+        inferer, network = inferer or self.component("inferer"), self.tuned_network() if network is None else network
         placement = () if prepared.placement is None else (prepared.placement,)
         with unwrapping_errors(), torch.no_grad(), without_tf32(self._dtype):
             (made,) = inferer(prepared.image[None].to(self.device), network, *placement)

@@ -1,5 +1,6 @@
 """Finding bundles, overlays and declarations, and reading a bundle's configs, without importing torch."""
 
+import hashlib
 import shutil
 from collections.abc import Sequence
 from importlib import resources
@@ -11,6 +12,7 @@ from synthct.core.errors import Refusal
 from synthct.core.json_files import read_json, write_json
 
 METADATA = Path("configs/metadata.json")
+Kind = Literal["overlay", "input", "tolerance"]
 WEIGHTS = Path("models/model.pt")
 CONFIG_NAMES = ("metadata", "inference", "train", "evaluate")
 
@@ -70,12 +72,24 @@ def copy_bundle(source: Path, destination: Path) -> None:
     write_configs(read_configs(source), destination)
 
 
-def shipped_files(kind: Literal["overlay", "input"]) -> dict[str, Path]:
+def checksum(root: Path) -> str:
+    """The SHA-256 of what `sha256sum configs/* models/*` prints in the bundle's folder."""
+    files = sorted(
+        path.relative_to(root).as_posix()
+        for part in ("configs", "models")
+        for path in root.glob(f"{part}/*")
+        if path.is_file()
+    )
+    lines = (f"{hashlib.sha256((root / name).read_bytes()).hexdigest()}  {name}\n" for name in files)
+    return hashlib.sha256("".join(lines).encode()).hexdigest()
+
+
+def shipped_files(kind: Kind) -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(str(resources.files("synthct.configs"))).glob(f"{kind}s/*.json"))}
 
 
-def read_shipped(kind: Literal["overlay", "input"], name_or_file: str | Path) -> dict[str, Any]:
-    """An overlay or the declaration of an input, from its path or from the name of a shipped one."""
+def read_shipped(kind: Kind, name_or_file: str | Path) -> dict[str, Any]:
+    """From its path, or from the name of a shipped one."""
     if Path(name_or_file).is_file():
         return read_json(Path(name_or_file))
     shipped = shipped_files(kind)

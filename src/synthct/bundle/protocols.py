@@ -1,15 +1,17 @@
 """What a bundle's `input` and `check` must do. Its other components are plain MONAI transforms and inferers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, Protocol
 
 from monai.data import MetaTensor
+from pydicom import Dataset
 from torch import Tensor, nn
 
 from synthct.bundle.values import Exam, Prepared, Verdict
+from synthct.core.grid import Grid
 from synthct.io.cases import Case
 from synthct.io.source import Source
 
@@ -24,12 +26,22 @@ class Claim(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
+class Origin:
+    """A DICOM series that went into a case, and how a volume in its coordinates comes onto the case's grid."""
+
+    images: Sequence[Dataset]
+    grid: Grid
+    to_case: Callable[[MetaTensor], MetaTensor]
+
+
+@dataclass(frozen=True, eq=False)
 class NewCase:
     """One patient's volumes for a data set.
 
     Args:
         scans: the input on the CT's grid, by file name.
         problem: why the case should be set aside.
+        origins: the CT's first.
     """
 
     ct: MetaTensor
@@ -37,6 +49,7 @@ class NewCase:
     scans: Mapping[str, MetaTensor]
     scores: Mapping[str, float]
     problem: str | None = None
+    origins: Sequence[Origin] = ()
 
 
 class Input(Protocol):

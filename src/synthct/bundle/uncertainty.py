@@ -34,7 +34,7 @@ WIDEST_HU = 1500.0
 SAMPLES_A_CASE, MAX_SAMPLES, STEPS, BATCH = 20_000, 2_000_000, 1500, 2048
 FEATURES, HIDDEN, CHUNK = 6, 16, 32_768
 # Bone is rare, and its errors matter most. So it makes up to this share of what is fitted.
-BONE_SHARE, BONE_COVERAGE = 0.8, 0.85
+BONE_SHARE, MAX_BONE_ODDS, BONE_COVERAGE = 0.88, 300, 0.85
 
 
 def describe(ct: MetaTensor, cues: MetaTensor | None) -> list[Tensor]:
@@ -120,7 +120,7 @@ class Uncertainty:
         if self.model is None or self.model.cues > (0 if cues is None else len(cues)):
             return None
         cells = coarsened(ct, [self.cell_mm] * 3)
-        features = describe(cells, cues if self.model.cues else None)
+        features = describe(cells, cues if self.model.cues else None)[: FEATURES + self.model.cues]
         chunks = zip(*(feature.flatten().split(CHUNK) for feature in features), strict=True)  # each fits the cache
         logarithms = torch.cat([self.model(compressed(chunk)) for chunk in chunks])
         width_hu = logarithms.exp_().mul_(ERROR_UNIT_HU).sub_(ERROR_FLOOR_HU).clamp_(1, WIDEST_HU).view(cells.shape[1:])
@@ -153,7 +153,7 @@ class Uncertainty:
         table, bone = torch.cat(samples), torch.cat(is_bone)
         model = ErrorModel(table.shape[1] - 1 - FEATURES)
         odds = BONE_SHARE / (1 - BONE_SHARE) * (~bone).sum() / bone.sum().clamp_min(1)
-        drawn = torch.where(bone, odds.clamp(1, 20), 1).multinomial(STEPS * BATCH, replacement=True)
+        drawn = torch.where(bone, odds.clamp(1, MAX_BONE_ODDS), 1).multinomial(STEPS * BATCH, replacement=True)
         optimizer = torch.optim.Adam(model.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.02, STEPS)
         for rows in drawn.split(BATCH):

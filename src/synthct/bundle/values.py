@@ -12,7 +12,9 @@ from torch import Tensor
 
 from synthct.core.errors import Refusal
 from synthct.core.grid import Grid, voxels_of
-from synthct.core.resample import enlarged, onto
+from synthct.core.resample import enlarged, onto, resample
+
+LEFT, RIGHT = 1, 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +103,24 @@ def marked(marks: Sequence[Mark], grid: Grid) -> Tensor:
     return voxels_of(enlarged(first.holding(torch.stack(masks).amax(0)), grid, 0)) > 0.5
 
 
+@dataclass(frozen=True, eq=False)
+class Lungs:
+    """`labels` holds `LEFT` and `RIGHT`.
+
+    Args:
+        volumes_ml: for total, left and right, the estimate and the two ends of its 90% interval. Empty if the
+            scale is not known.
+    """
+
+    labels: MetaTensor
+    volumes_ml: Mapping[str, tuple[int, ...]]
+
+    def on(self, grid: Grid) -> Tensor:
+        own, labels = Grid.of(self.labels), voxels_of(self.labels)
+        left, right = (voxels_of(resample(own.holding((labels == side).float()), grid, 0)) for side in (LEFT, RIGHT))
+        return (torch.where(left > right, LEFT, RIGHT) * (left + right > 0.5)).to(torch.uint8)
+
+
 @dataclass(frozen=True)
 class Findings:
     """What making a CT showed. None means that the question does not arise for this input.
@@ -119,6 +139,7 @@ class Findings:
     measures: Mapping[str, float] = field(default_factory=dict)
     in_own_frame: bool = False
     marks: tuple[Mark, ...] = ()
+    lungs: Lungs | None = None
     problem: str | None = None
 
 
@@ -159,6 +180,7 @@ class Provenance:
     metadata: Mapping[str, Any]
     settings: Mapping[str, Any]
     verdict: Verdict
+    checksum: str | None = None
 
 
 @dataclass(frozen=True)

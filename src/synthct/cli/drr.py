@@ -1,4 +1,4 @@
-"""Render a PA and a lateral radiograph from a chest CT."""
+"""Render radiographs from a CT."""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -10,7 +10,17 @@ from synthct.cli import options
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("ct", type=Path, metavar="CT", help="DICOM folder or volume file")
-    options.add_output(parser, "DIR", "gets pa.dcm and lateral.dcm")
+    options.add_output(parser, "DIR", "gets pa.dcm and lateral.dcm, or gantry_ANGLE.dcm")
+    parser.add_argument(
+        "--isocentre",
+        nargs=3,
+        type=float,
+        metavar=("X", "Y", "Z"),
+        help="DICOM coordinates, mm (default: the lungs' centre)",
+    )
+    parser.add_argument(
+        "--angles", nargs="+", type=float, metavar="DEGREES", help="of the gantry (default: PA, lateral)"
+    )
     options.add_series(parser)
     options.add_overwrite(parser)
     parser.add_argument("--source-to-isocentre-mm", type=float, metavar="MM", help="default: 700")
@@ -20,5 +30,4 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(**arguments: Any) -> None:
-    synthct.drr(**arguments)
-    print("Wrote pa.dcm and lateral.dcm.")
+    print(f"Wrote {' and '.join(synthct.drr(**arguments))}.")

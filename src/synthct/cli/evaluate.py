@@ -6,6 +6,7 @@ from typing import Any
 
 import synthct
 from synthct.cli import options
+from synthct.cli.exits import OutOfTolerance
 from synthct.core.process import import_with_monai
 
 
@@ -17,8 +18,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_bundle(parser, "the bundle to score")
     parser.add_argument("--predictions", type=Path, metavar="DIR", help="score DIR/<case>/ct.nii.gz instead")
     options.add_held_out(parser)
-    parser.add_argument("--dose", action="store_true", help="add dose on five standard beams; needs the extra dose")
-    options.add_density_table(parser)
+    parser.add_argument("--dose", action="store_true", help="add dose and proton range; needs the extra dose")
+    options.add_tables(parser)
+    parser.add_argument("--target", metavar="NAME", help="which of each case's structures (default: PTV, CTV or GTV)")
+    parser.add_argument(
+        "--tolerances", metavar="FILE", help="JSON, or `default`: judge each patient, and write commissioning.pdf"
+    )
     parser.add_argument("--lpips", action="store_true", help="add LPIPS for chests; needs the extra imagenet")
     options.add_output(parser, "OUT", "gets metrics.csv, metrics.json and differences.html")
     options.add_overwrite(parser)
@@ -34,8 +39,16 @@ def print_table(rows: dict[str, dict[str, Any]]) -> None:
 def execute(compare: list[Path] | None = None, join_folds: list[Path] | None = None, **arguments: Any) -> None:
     statistics = import_with_monai("synthct.workflows.evaluate.statistics")
     output = {key: arguments[key] for key in ("output_dir", "overwrite")}
+    if "tolerances" in arguments and (compare or join_folds):
+        raise synthct.Refusal("--tolerances judges the cases of --data. Give that, or leave it out.")
     if compare:
         print_table(statistics.compare(compare[0], compare[1], **output))
     else:
         result = statistics.join_folds(join_folds, **output) if join_folds else synthct.evaluate(**arguments)
         print_table(result["summary"])
+        if verdict := result.get("verdict"):
+            for case, broken in verdict["broken"].items():
+                print(f"{case} breaks {', '.join(broken)}.")
+            print(import_with_monai("synthct.report.commissioning").verdict_in_words(verdict))
+            if not verdict["passed"]:
+                raise OutOfTolerance

@@ -11,8 +11,12 @@ from synthct.core.errors import Refusal, root_cause
 from synthct.core.process import share_cores
 
 
+class OutOfTolerance(Exception):
+    """A command did its work, and its verdict is a failure."""
+
+
 def exit_code_of(command: Callable[[], object]) -> int:
-    """0 done, 2 refused, 1 anything else. Only a fault of synthct's own shows a traceback."""
+    """0 done, 2 refused, 3 out of tolerance, 1 anything else. Only a fault of synthct's own shows a traceback."""
     share_cores()
     warnings.filterwarnings("ignore", "Current stack size", RuntimeWarning)  # the Deploy graph is shallow
     log = logging.getLogger("synthct")
@@ -23,6 +27,8 @@ def exit_code_of(command: Callable[[], object]) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command()
+    except OutOfTolerance:
+        return 3
     except KeyboardInterrupt:
         print("synthct: stopped.", file=sys.stderr)
         return 1

@@ -14,7 +14,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="synthct",
         description="Make a CT where none was scanned. Research software, not a medical device.",
-        epilog="Exit codes: 0 done, 2 input refused, 1 anything else.",
+        epilog="Exit codes: 0 done, 2 input refused, 3 out of tolerance, 1 anything else.",
     )
     parser.add_argument("--version", action="version", version=f"synthct {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

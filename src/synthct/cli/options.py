@@ -18,8 +18,8 @@ def add_bundles(parser: ArgumentParser) -> None:
     parser.add_argument("--bundle", dest="bundles", action="append", metavar="NAME|DIR", help=help)
 
 
-def add_site(parser: ArgumentParser, required: bool = False) -> None:
-    parser.add_argument("--site", type=Path, required=required, metavar="FILE", help="site settings, as JSON")
+def add_site(parser: ArgumentParser) -> None:
+    parser.add_argument("--site", type=Path, metavar="FILE", help="site settings, as JSON")
 
 
 def add_force(parser: ArgumentParser) -> None:
@@ -36,8 +36,9 @@ def add_series(parser: ArgumentParser) -> None:
     )
 
 
-def add_density_table(parser: ArgumentParser) -> None:
+def add_tables(parser: ArgumentParser) -> None:
     parser.add_argument("--density-table", type=Path, metavar="CSV", help="two columns: HU, density relative to water")
+    parser.add_argument("--stopping-power-table", type=Path, metavar="CSV", help="the same for protons")
 
 
 def add_input(parser: ArgumentParser, default: str) -> None:

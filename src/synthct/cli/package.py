@@ -1,8 +1,10 @@
 """Build the MONAI Application Package (MAP)."""
 
+import shlex
 from argparse import ArgumentParser
 from pathlib import Path
 
+from synthct import __version__
 from synthct.cli import options
 
 
@@ -17,9 +19,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(
     tag: str = "", stage_only: Path | None = None, bundles: list[str] | None = None, site: Path | None = None
 ) -> None:
-    from synthct.workflows.package import package, stage
+    from synthct.workflows.package import package, packager_arguments, stage
 
     if stage_only:
-        stage(stage_only, bundles, site)
+        names = ", ".join(stage(stage_only, bundles, site))
+        print(
+            f"Staged the app, {'the site settings, ' * bool(site)}and the bundles {names}. To build the package, run:"
+        )
+        print(shlex.join(["monai-deploy", *packager_arguments(stage_only, f"synthct:{__version__}")]))
     else:
         package(tag, bundles, site)

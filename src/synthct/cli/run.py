@@ -38,6 +38,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     radiographs.add_argument("--views", nargs=2, metavar="VIEW", help="of two files, in order: pa, ap, lateral or rl")
     add_heart_on_right(radiographs)
     radiographs.add_argument(
+        "--pixel-mm", nargs="+", type=float, metavar="MM", help="of both pictures or each, at the middle of the chest"
+    )
+    radiographs.add_argument(
         "--real2sim", action=BooleanOptionalAction, help="translate real radiographs to DRRs first"
     )
     radiographs.add_argument(
@@ -56,6 +59,9 @@ def summary(status: dict[str, Any]) -> str:
     warning = " It FAILED the input check." if status.get("check", {}).get("overridden") else ""
     if sides := status.get("body_cut_off"):
         warning += f" The scan cuts the body off towards: {', '.join(sides)}."
+    if "lung_volume_ml" in status:
+        litres = (ml / 1000 for ml in (status["lung_volume_ml"], *status["lung_volume_interval_ml"]))
+        warning += " The lungs hold {:.2f} l ({:.2f} to {:.2f}).".format(*litres)
     if status.get("unreliable"):
         warning += " Part of it is marked as unreliable; see the report."
     if "cases" not in status and "uncertainty" not in status:

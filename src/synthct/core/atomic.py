@@ -84,12 +84,15 @@ def replacing(folder: Path, names: Sequence[str], stale: Sequence[str] = ()) -> 
 
 
 @contextmanager
-def staged_files(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path]:
-    """A scratch folder in which to write `names`. They move into `folder` together if the block succeeds."""
+def staged_files(folder: Path, names: Sequence[str], overwrite: bool, stale: Sequence[str] = ()) -> Iterator[Path]:
+    """A scratch folder in which to write `names`. They move into `folder` together if the block succeeds.
+
+    `stale` are files that other runs of the command write. They go with the result that they belong to.
+    """
     with owned(folder):
-        if not overwrite and (taken := [name for name in names if (folder / name).exists()]):
+        if not overwrite and (taken := [name for name in (*names, *stale) if (folder / name).exists()]):
             raise Refusal(f"The output folder already has {taken[0]}. Choose another, or add --overwrite.")
-        with replacing(folder, names) as drafts:
+        with replacing(folder, names, stale) as drafts:
             yield drafts
 
 

@@ -72,6 +72,13 @@ class Grid:
         start_mm = self.affine[:3, :3] @ [side.start for side in box]
         return Grid(tuple(side.stop - side.start for side in box), self.shifted(start_mm).affine)
 
+    def box_around(self, points_mm: np.ndarray, margin_voxels: int) -> tuple[slice, ...]:
+        """Within the grid, and never empty."""
+        voxels = np.linalg.solve(self.affine[:3, :3], (points_mm - self.affine[:3, 3]).T)
+        low = np.clip(voxels.min(1) - margin_voxels, 0, np.subtract(self.shape, 1)).astype(int)
+        high = np.clip(voxels.max(1) + margin_voxels + 1, low + 1, self.shape).astype(int)
+        return tuple(map(slice, low.tolist(), high.tolist()))
+
     def shifted(self, by_mm: np.ndarray) -> "Grid":
         affine = self.affine.copy()
         affine[:3, 3] += by_mm

@@ -26,3 +26,8 @@ def from_itk(image: SimpleITK.Image) -> MetaTensor:
     lps[:3, 3] = image.GetOrigin()[:3]
     voxels = SimpleITK.GetArrayFromImage(image).T.reshape(image.GetSize()[:3]).astype(np.float32, copy=False)
     return Grid(voxels.shape, swap_lps_and_ras(lps)).holding(torch.from_numpy(voxels))
+
+
+def transformed(volume: MetaTensor, onto: MetaTensor, transform: SimpleITK.Transform, outside: float) -> MetaTensor:
+    """On the grid of `onto`. `transform` leads from there to the volume."""
+    return from_itk(SimpleITK.Resample(to_itk(volume), to_itk(onto), transform, SimpleITK.sitkLinear, outside))

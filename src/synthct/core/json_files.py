@@ -6,6 +6,9 @@ from typing import Any
 
 from synthct.core.errors import Refusal
 
+# The record of a run, in its output folder.
+STATUS_FILE = "status.json"
+
 
 def read_json(path: Path) -> dict[str, Any]:
     try:

@@ -88,6 +88,6 @@ def tuned_copy(network: Network, dtype: torch.dtype) -> Network:
     for module in network.modules():
         if isinstance(module, nn.Sequential):
             for index, (conv, norm) in enumerate(pairwise(module)):
-                if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                if isinstance(conv, nn.Conv2d | nn.Conv3d) and isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
                     module[index], module[index + 1] = nn.utils.fuse_conv_bn_eval(conv, norm), nn.Identity()
     return channels_last(network.to(dtype))

@@ -75,6 +75,9 @@ class NodeSettings(Section):
     keep_source_hours: float = number(0, 100_000)
     keep_refused_days: float = number(0, 10_000)
     keep_history_days: float = number(0, 10_000)
+    keep_audit_days: float = number(1, 100_000)
+    report_refusals: bool = SWITCH
+    monitor_port: int | None = PORT
     tls_certificate: str | None = FILE
     tls_key: str | None = FILE
     tls_callers_ca: str | None = FILE

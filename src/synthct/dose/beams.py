@@ -7,16 +7,11 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from synthct.core.room import ROOM_AXES
+
 FIELD_MM = 400
 STANDARD_DEGREES = (0, 72, 144, 216, 288)
 STANDARD_MV, STANDARD_SOURCE_MM, MARGIN_MM = 6.0, 1000.0, 7
-# From RAS to the room: towards the gantry, down, and to the right of one who faces the gantry.
-ROOM_AXES = {
-    "HFS": ((0, 0, 1), (0, -1, 0), (-1, 0, 0)),
-    "FFS": ((0, 0, -1), (0, -1, 0), (1, 0, 0)),
-    "HFP": ((0, 0, 1), (0, 1, 0), (1, 0, 0)),
-    "FFP": ((0, 0, -1), (0, 1, 0), (-1, 0, 0)),
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +25,7 @@ class Beam:
     position: str = "HFS"
     megavolts: float = STANDARD_MV
     source_mm: float = STANDARD_SOURCE_MM
+    wedge_share_is_assumed: bool = False
 
 
 def opening(low_mm: Tensor, high_mm: Tensor) -> Tensor:

@@ -1,6 +1,8 @@
 """How two doses differ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,10 @@ from torch import Tensor
 
 from synthct.core.body import body_mask
 from synthct.core.errors import Refusal
-from synthct.core.grid import Grid, voxels_of
+from synthct.core.grid import Grid, bounding_box, voxels_of
 from synthct.core.hounsfield import AIR_HU, SKIN_HU
-from synthct.core.resample import coarsened, covering_grid, resample
-from synthct.dose.beams import Beam, standard_beams
-from synthct.dose.density import to_density
-from synthct.dose.engine import compute_doses
+from synthct.core.resample import covering_grid, resample
 from synthct.dose.gamma import gamma_pass_percent
-from synthct.dose.structures import central_point_mm, sphere
 
 VOXEL_MM = 2.0
 MAX_VOXELS = 100_000_000
@@ -25,8 +23,9 @@ CTS = ("real", "synthetic", "water")
 # Percent and mm.
 CRITERIA = ((2, 2), (1, 1))
 CUTOFF_PERCENT = 10
-SPHERE = "Sphere"
-MIN_TARGET_IN_BODY, MIN_TARGET_COVERED = 0.5, 0.9
+SPHERE, HIGH_DOSE, HIGH_DOSE_SHARE = "Sphere", "Above 80% of the maximum", 0.8
+MIN_TARGET_COVERED = 0.9
+DIFFERENCES = {"synthetic": "difference", "water": "water_only_difference"}
 DOSE_LEVELS = {"mean": None, "d95": 0.05, "d99": 0.01, "d2": 0.98}
 
 
@@ -37,98 +36,120 @@ def dose_grid(ct: MetaTensor) -> Grid:
     return grid
 
 
-def without_couch(ct: MetaTensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    """HU on `grid`, and the body. A synthetic CT has no couch, so the real one must lose its own."""
-    hu = voxels_of(resample(coarsened(ct, [VOXEL_MM] * 3), grid, AIR_HU))
-    body = torch.from_numpy(body_mask(hu.numpy() > SKIN_HU, grid.spacing_mm))
-    with_skin = torch.nn.functional.max_pool2d(body.movedim(2, 0).float(), 3, 1, 1).movedim(0, 2) > 0
-    return hu.where(with_skin, AIR_HU), body
+def body_of(hu: Tensor, grid: Grid) -> Tensor:
+    return torch.from_numpy(body_mask(hu.numpy() > SKIN_HU, grid.spacing_mm))
 
 
-def dose_levels(dose: Tensor) -> dict[str, float]:
-    return {name: float(dose.mean() if q is None else np.quantile(dose, q)) for name, q in DOSE_LEVELS.items()}
+def dose_levels(dose: np.ndarray) -> dict[str, float]:
+    return {
+        name: float(dose.mean(dtype=float) if q is None else np.quantile(dose, q)) for name, q in DOSE_LEVELS.items()
+    }
 
 
 @dataclass
 class Comparison:
-    """`doses` has each of `CTS`, in percent of the real CT's mean dose to the structure `target`."""
+    """`doses` has the real CT's, the synthetic one's and perhaps water's, in percent of the first's mean in `target`.
+
+    Args:
+        hu: the real CT, if it is known, and the synthetic one if the doses were computed here.
+        beams: in words.
+        position: the patient's, under the beams.
+    """
 
     grid: Grid
-    real_hu: Tensor
+    hu: dict[str, Tensor]
     body: Tensor
     doses: dict[str, Tensor]
     structures: dict[str, Tensor]
     target: str
-    left_out_percent: float
-    missing_percent: float
+    beams: str
+    position: str = "HFS"
+    left_out_percent: float = 0.0
+    missing_percent: float = 0.0
+
+    @property
+    def centre_mm(self) -> np.ndarray:
+        return self.grid.affine[:3] @ np.append(self.structures[self.target].nonzero().float().mean(0), 1)
 
     def scores(self, ct: str) -> dict[str, float]:
         real, other = self.doses["real"], self.doses[ct]
         where, target = self.body & (real >= CUTOFF_PERCENT), self.structures[self.target]
+        box = tuple(slice(max(0, side.start - 2), side.stop + 2) for side in bounding_box(where))
         return {
-            "target_mean_difference_percent": round((other - real)[target].mean().item(), 4) + 0.0,
+            "target_mean_difference_percent": round((other[target] - real[target]).mean().item(), 4) + 0.0,
             **{
-                f"gamma_{p}_{mm}_pass_percent": round(gamma_pass_percent(real, other, where, p, mm / VOXEL_MM), 3)
+                f"gamma_{p}_{mm}_pass_percent": round(
+                    gamma_pass_percent(real[box], other[box], where[box], p, mm / VOXEL_MM), 3
+                )
                 for p, mm in CRITERIA
             },
         }
 
+    @cached_property
+    def sorted_doses(self) -> dict[tuple[str, str], np.ndarray]:
+        """By structure and CT, with water's last."""
+        doses = {ct: dose.numpy() for ct, dose in self.doses.items()}
+        pairs = sorted(product(self.structures, doses), key=lambda pair: pair[1] == "water")
+        return {(name, ct): np.sort(doses[ct][self.structures[name].numpy()]) for name, ct in pairs}
+
     def by_structure(self) -> dict[str, Any]:
         rows: dict[str, dict[str, Any]] = {}
-        for name, mask in self.structures.items():
-            real, synthetic, water = (dose_levels(self.doses[ct][mask]) for ct in CTS)
-            columns = {"real": real, "synthetic": synthetic, "difference": {k: synthetic[k] - real[k] for k in real}}
-            columns["water_only_difference"] = {k: water[k] - real[k] for k in real}
-            rows[name] = {"volume_ml": round(int(mask.sum()) * VOXEL_MM**3 / 1000, 2)}
-            rows[name] |= {key: {k: round(v, 3) for k, v in levels.items()} for key, levels in columns.items()}
+        for name in self.structures:
+            levels = {ct: dose_levels(self.sorted_doses[name, ct]) for ct in self.doses}
+            columns = {ct: levels[ct] for ct in CTS[:2]}
+            for ct in levels.keys() & DIFFERENCES.keys():
+                columns[DIFFERENCES[ct]] = {key: value - levels["real"][key] for key, value in levels[ct].items()}
+            rows[name] = {"volume_ml": round(len(self.sorted_doses[name, "real"]) * VOXEL_MM**3 / 1000, 2)}
+            order = [key for key in (*CTS, *DIFFERENCES.values()) if key in columns]
+            rows[name] |= {key: {k: round(v, 3) for k, v in columns[key].items()} for key in order}
         return rows
 
     def histograms(self) -> tuple[np.ndarray, dict[tuple[str, str], np.ndarray]]:
         """Cumulative DVHs: dose levels, and for each structure and CT the percent of volume that gets as much."""
-        levels = np.arange(0, min(max(self.doses[ct][self.body].max().item() for ct in CTS), 500) + 1.5, 0.5)
+        levels = np.arange(0, min(max((dose * self.body).max().item() for dose in self.doses.values()), 500) + 1.5, 0.5)
+        curves = self.sorted_doses.items()
         return levels, {
-            (name, ct): 100 - 100 * np.searchsorted(np.sort(self.doses[ct][mask]), levels) / int(mask.sum())
-            for cts in (CTS[:2], CTS[2:])
-            for name, mask in self.structures.items()
-            for ct in cts
+            key: 100 - 100 * np.searchsorted(own, levels.astype(own.dtype)) / len(own) for key, own in curves
         }
 
 
-def compare(
-    ct: MetaTensor,
-    sct: MetaTensor,
-    table: np.ndarray,
-    structures: dict[str, Tensor] | None = None,
-    target: str = SPHERE,
-    beams: list[Beam] | None = None,
-) -> Comparison:
-    """`structures` are masks on `dose_grid(ct)`."""
-    grid = dose_grid(ct)
-    (real_hu, body), (synthetic_hu, synthetic_body) = without_couch(ct, grid), without_couch(sct, grid)
-    if not body.any():
-        raise Refusal("The real CT shows no body. Check the export.")
-    # Where the MR did not reach there is nothing to compare, so both CTs are cut to the same field of view.
-    covered = voxels_of(resample(Grid.of(sct).resized((1, 1, 1)).holding(torch.ones(1, 1, 1)), grid, 0)) > 0
-    whole_body, body, real_hu = body, body & covered, real_hu.where(covered, AIR_HU)
-    if not body.any():
-        raise Refusal("The two CTs do not overlap. Register them.")
-    if not structures:
-        centre_mm = beams[0].isocentre_mm if beams else central_point_mm(body, grid)
-        structures = {SPHERE: sphere(grid, centre_mm) & body, "Body": body}
-    if covered[structures[target]].float().mean() < MIN_TARGET_COVERED:
-        raise Refusal("Part of the target lies outside the synthetic CT. Give a target that both CTs cover.")
-    structures = {name: mask & covered for name, mask in structures.items() if name == target or (mask & covered).any()}
-    for name, inside in (("real", body), ("synthetic", synthetic_body)):
-        if not inside[structures[target]].float().mean() > MIN_TARGET_IN_BODY:
-            raise Refusal(f"The target lies outside the {name} CT's body. Register the two CTs and the structures.")
-    beams = beams or standard_beams(grid.points_mm()[structures[target]].numpy())
-    water_hu = torch.where(real_hu > AIR_HU, real_hu.clamp_max(0), AIR_HU).masked_fill_(body, 0)
-    doses = compute_doses([to_density(hu, table) for hu in (real_hu, synthetic_hu, water_hu)], grid, beams)
-    unit = doses[0][structures[target]].mean() / 100
-    if not unit > 1e-4 * doses[0][body].max():
+def within(volume: MetaTensor, grid: Grid) -> Tensor:
+    """The voxels of `grid` in the box that a volume covers."""
+    return voxels_of(resample(Grid.of(volume).resized((1, 1, 1)).holding(torch.ones(1, 1, 1)), grid, 0)) > 0
+
+
+def covered_structures(structures: dict[str, Tensor], target: str, covered: Tensor, what: str) -> dict[str, Tensor]:
+    if (structures[target] & covered).sum() < MIN_TARGET_COVERED * structures[target].sum():
+        raise Refusal(f"Part of the target lies outside the synthetic {what}. Give a target that both {what}s cover.")
+    parts = {name: mask & covered for name, mask in structures.items()}
+    return {name: mask for name, mask in parts.items() if name == target or mask.any()}
+
+
+def in_percent(doses: dict[str, Tensor], target: Tensor, body: Tensor) -> dict[str, Tensor]:
+    unit = doses["real"][target].mean() / 100
+    if not unit > 1e-4 * (doses["real"] * body).max():
         raise Refusal("The beams miss the target. Check that the plan and the target belong together.")
-    percent = {name: dose.clamp_min_(0) / unit for name, dose in zip(CTS, doses, strict=True)}
-    irradiated = body & (percent["real"] >= CUTOFF_PERCENT)
-    shares = (~covered)[whole_body & irradiated.any(0).any(0)], (~synthetic_body)[irradiated]
-    left_out, missing = (round(100 * share.float().mean().item(), 2) for share in shares)
-    return Comparison(grid, real_hu, body, percent, structures, target, left_out, missing)
+    return {name: dose.clamp_min_(0) / unit for name, dose in doses.items()}
+
+
+def compare_given(
+    real: MetaTensor, synthetic: MetaTensor, ct: MetaTensor | None, structures: dict[str, Tensor], target: str
+) -> Comparison:
+    """Two doses from elsewhere. `structures` are masks on `dose_grid(real)`; without any, the high dose serves."""
+    grid = dose_grid(real)
+    doses = {
+        name: voxels_of(resample(dose, grid, 0)).clone() for name, dose in zip(CTS, (real, synthetic), strict=False)
+    }
+    hu = {} if ct is None else {"real": voxels_of(resample(ct, grid, AIR_HU))}
+    whole_body = body_of(hu["real"], grid) if hu else doses["real"] > 0
+    body = whole_body & (covered := within(synthetic, grid) & within(real, grid))
+    if not (doses["real"] * body).any():
+        raise Refusal("The two doses do not overlap, or the real one is zero. Give two doses of one plan.")
+    if not structures:
+        is_high = doses["real"] >= HIGH_DOSE_SHARE * (doses["real"] * body).max()
+        structures, target = {HIGH_DOSE: is_high & body, "Body": body}, HIGH_DOSE
+    structures = covered_structures(structures, target, covered, "dose")
+    found = Comparison(
+        grid, hu, body, in_percent(doses, structures[target], body), structures, target, "Those of the two RT Doses"
+    )
+    return replace(found, left_out_percent=round(100 * (~covered)[whole_body].float().mean().item(), 2))

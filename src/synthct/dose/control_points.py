@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -13,7 +13,9 @@ from pydicom import Dataset
 from torch import Tensor
 
 from synthct.core.grid import swap_lps_and_ras
+from synthct.dose.attributes import Lacking, numbers, stated
 from synthct.dose.beams import FIELD_MM, STANDARD_SOURCE_MM, Beam, opening
+from synthct.dose.wedges import through_wedges, wedge_states
 
 # An arc becomes static beams this far apart.
 ARC_STEP_DEGREES = 6
@@ -31,10 +33,6 @@ SETTINGS = (
 OPEN_JAWS_MM = (-FIELD_MM / 2, FIELD_MM / 2)
 
 
-class Lacking(Exception):
-    """What a beam has or lacks, as words that follow "the plan has"."""
-
-
 @dataclass(frozen=True)
 class MachineState:
     """`edges_mm` has the positions of the X jaws, the Y jaws and any leaves."""
@@ -44,23 +42,7 @@ class MachineState:
     megavolts: float
     isocentre_lps_mm: tuple[float, ...]
     edges_mm: dict[str, tuple[float, ...]]
-
-
-def numbers(value: Any, name: str, count: int) -> tuple[float, ...]:
-    if value is None:
-        raise Lacking(f"no {name}")
-    try:
-        values = np.array(value, float).reshape(count)
-    except (TypeError, ValueError):
-        values = np.array([math.nan])
-    if not np.isfinite(values).all():
-        raise Lacking(f"something other than {count} number{'s' * (count > 1)} as its {name}")
-    return tuple(values.tolist())
-
-
-def stated(item: Dataset, keyword: str) -> Any:
-    """None if the attribute is missing or empty."""
-    return item[keyword].value if keyword in item and not item[keyword].is_empty else None
+    wedges: dict[int | None, bool]
 
 
 def leaf_boundaries_mm(beam: Dataset) -> Tensor | None:
@@ -92,7 +74,7 @@ def machine_states(points: list[Dataset], leaf_pairs: int) -> Iterator[MachineSt
     """Each control point in full. The file states only what changes."""
     settings: dict[str, Any] = {}
     positions: dict[str, Any] = {}
-    for point in points:
+    for point, wedges in zip(points, wedge_states(points), strict=True):
         settings |= {keyword: value for keyword, _, _ in SETTINGS if (value := stated(point, keyword)) is not None}
         for device in point.get("BeamLimitingDevicePositionSequence") or []:
             if (value := stated(device, "LeafJawPositions")) is not None:
@@ -101,26 +83,31 @@ def machine_states(points: list[Dataset], leaf_pairs: int) -> Iterator[MachineSt
             numbers(settings.get(keyword), name, count) for keyword, name, count in SETTINGS
         )
         yield MachineState(
-            gantry % 360, collimator % 360, megavolts, isocentre, checked_edges_mm(positions, leaf_pairs)
+            gantry % 360, collimator % 360, megavolts, isocentre, checked_edges_mm(positions, leaf_pairs), wedges
         )
 
 
-def meterset_shares(beam: Dataset, states: list[MachineState]) -> np.ndarray:
-    """Each segment's share of the beam. A weight may be empty wherever the dose does not depend on it."""
+def meterset_shares(beam: Dataset, states: list[MachineState]) -> tuple[np.ndarray, bool]:
+    """Each segment's share of the beam. A weight may be empty wherever the shape does not depend on it.
+
+    Also gives whether a wedge's share is thereby assumed: the segments with and without it count alike.
+    """
     if len(states) == 2:
-        return np.ones(1)
+        return np.ones(1), False
     weights = [stated(point, "CumulativeMetersetWeight") for point in beam.ControlPointSequence]
     weights[0] = weights[0] or 0
     if weights[-1] is None:
         weights[-1] = stated(beam, "FinalCumulativeMetersetWeight") if any(weights) else 1
     known = {i: numbers(weight, "meterset weight", 1)[0] for i, weight in enumerate(weights) if weight is not None}
     spans = [states[start : end + 1] for start, end in pairwise(known) if end > start + 1]
-    if weights[-1] is None or any(state != span[0] for span in spans for state in span):
+    if weights[-1] is None or any(replace(state, wedges=span[0].wedges) != span[0] for span in spans for state in span):
         raise Lacking("empty meterset weights between control points that differ")
     steps = np.diff(np.interp(range(len(states)), list(known), list(known.values())))
+    moves = [i for i, (a, b) in enumerate(pairwise(states)) if a.wedges != b.wedges and not {i, i + 1} <= known.keys()]
+    steps[moves] = 0
     if steps.min() < 0 or not steps.any():
         raise Lacking("meterset weights that do not rise")
-    return steps / steps.sum()
+    return steps / steps.sum(), bool(moves)
 
 
 def aperture(before: MachineState, after: MachineState, boundaries_mm: Tensor | None) -> Tensor:
@@ -175,16 +162,19 @@ def static_beams(beam: Dataset, monitor_units: float, position: str) -> list[Bea
     states = list(machine_states(points, 0 if boundaries_mm is None else len(boundaries_mm) - 1))
     (source_mm,) = numbers(beam.get("SourceAxisDistance") or STANDARD_SOURCE_MM, "source distance", 1)
     fluences: dict[tuple[Any, ...], Tensor] = defaultdict(lambda: torch.zeros(FIELD_MM, FIELD_MM))
-    direction = None
-    for point, (before, after), share in zip(points, pairwise(states), meterset_shares(beam, states), strict=False):
+    direction, (shares, is_assumed) = None, meterset_shares(beam, states)
+    for point, (before, after), share in zip(points, pairwise(states), shares, strict=False):
         direction = point.get("GantryRotationDirection") or direction
         if share > 0:
             check_segment(before, after, direction, len(states) == 2)
             gantry = midway_degrees(before.gantry_degrees, after.gantry_degrees)
             collimator = midway_degrees(before.collimator_degrees, after.collimator_degrees)
             fluence = aperture(before, after, boundaries_mm) * share * monitor_units
+            fluence *= through_wedges(beam, before.wedges, before.megavolts)
             fluences[gantry, collimator, before.isocentre_lps_mm, before.megavolts] += fluence
     return [
-        Beam(gantry, fluence, swap_lps_and_ras(isocentre_lps_mm), collimator, position, megavolts, source_mm)
+        Beam(
+            gantry, fluence, swap_lps_and_ras(isocentre_lps_mm), collimator, position, megavolts, source_mm, is_assumed
+        )
         for (gantry, collimator, isocentre_lps_mm, megavolts), fluence in fluences.items()
     ]

@@ -1,6 +1,7 @@
 """From HU to density relative to water."""
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def is_one_at_water(hu: np.ndarray, densities: np.ndarray) -> bool:
     return bool(known) and WATER_DENSITIES[0] < np.interp(0, *np.transpose(known)) < WATER_DENSITIES[1]
 
 
-def choose_columns(rows: list[Row], labels: list[str]) -> tuple[int, int]:
+def choose_columns(rows: list[Row], labels: list[str], wanted: Sequence[str]) -> tuple[int, int]:
     """The columns of HU and of density. Their values decide, and where those leave a choice, their headings."""
     found = hu_columns(rows)
     if len(found) > 1:
@@ -73,7 +74,7 @@ def choose_columns(rows: list[Row], labels: list[str]) -> tuple[int, int]:
     # Where none fits, the checks of the nearest column will say what is wrong with it.
     fitting = [column for column in others if is_one_at_water(hu, densities_in(rows, column))]
     fitting = fitting or [min(others, key=lambda column: abs(column - hu_column - 1))]
-    named = ([c for c in fitting if re.search(pattern, labels[c], re.IGNORECASE)] for pattern in DENSITY_HEADINGS)
+    named = ([c for c in fitting if re.search(pattern, labels[c], re.IGNORECASE)] for pattern in wanted)
     column, *rivals = next(filter(None, named), fitting)
     if rivals:
         raise Refusal(
@@ -138,8 +139,8 @@ def checked_table(points: dict[tuple[float, float], int]) -> np.ndarray:
     return table
 
 
-def read_density_table(path: Path | str | None) -> np.ndarray:
-    """(N, 2): HU and density relative to water, by rising HU."""
+def read_density_table(path: Path | str | None, wanted: Sequence[str] = DENSITY_HEADINGS) -> np.ndarray:
+    """(N, 2): HU and density relative to water, by rising HU. `wanted` are patterns for that column's heading."""
     if path is None:
         return DEFAULT_TABLE
     path = Path(path)
@@ -152,7 +153,7 @@ def read_density_table(path: Path | str | None) -> np.ndarray:
     if separator == " ":  # headings of several words do not line up with the columns
         headings = [heading for heading in headings if len(heading.cells) == len(columns_of(rows))]
     labels = [" ".join(heading.cell(column) for heading in headings).strip() for column in range(MAX_COLUMNS + 2)]
-    hu_column, column = choose_columns(rows, labels)
+    hu_column, column = choose_columns(rows, labels, wanted)
     if separator == ",":
         check_commas(rows, column, labels)
     return checked_table(read_points(rows, hu_column, column))

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pydicom import Dataset
 
 from synthct.core.errors import Refusal
-from synthct.dose.beams import ROOM_AXES, Beam
-from synthct.dose.control_points import DEVICES, Lacking, numbers, stated, static_beams
+from synthct.core.room import ROOM_AXES
+from synthct.dose.attributes import Lacking, numbers, stated
+from synthct.dose.beams import Beam
+from synthct.dose.control_points import DEVICES, static_beams
 from synthct.dose.rt_files import number_of
 
 MEGAVOLTS = (4.0, 25.0)
 ACCESSORIES = {
-    "NumberOfWedges": "a wedge",
     "NumberOfCompensators": "a compensator",
     "NumberOfBoli": "a bolus",
     "NumberOfBlocks": "a block",

@@ -1,6 +1,9 @@
-"""Finding and opening an RT Plan or an RT Structure Set."""
+"""Finding and opening an RT Plan, an RT Structure Set or an RT Dose."""
 
+from collections.abc import Iterator
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 import pydicom
 from pydicom import Dataset
@@ -8,9 +11,11 @@ from pydicom.dataelem import RawDataElement
 
 from synthct.core.errors import Refusal
 from synthct.core.folders import files_under
+from synthct.io.dicom.archives import is_zip, unzipped
 from synthct.io.dicom.quiet import quiet_pydicom
 
-NAMES = {"RTPLAN": "RT Plan", "RTSTRUCT": "RT Structure Set"}
+NAMES = {"RTPLAN": "RT Plan", "RTSTRUCT": "RT Structure Set", "RTDOSE": "RT Dose"}
+TREATMENT = ("RTPLAN", "RTSTRUCT")
 UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
@@ -22,13 +27,28 @@ def number_of(item: Dataset, keyword: str) -> int | None:
         return None
 
 
+def header_of(stream: BinaryIO) -> Dataset:
+    """Up to the patient. Stopping early still tells the kind of a file that is damaged further on."""
+    try:
+        return pydicom.filereader.read_partial(stream, lambda tag, *_: tag.group > 0x10, force=True)
+    except Exception:  # pydicom has no one error for bytes that it cannot parse
+        return Dataset()
+
+
 def modality_of(file: Path) -> str | None:
     try:
         with file.open("rb") as stream:
-            # Stopping early still tells the kind of a file that is damaged further on.
-            return pydicom.filereader.read_partial(stream, lambda tag, *_: tag.group > 8, force=True).get("Modality")
-    except Exception:  # pydicom has no one error for bytes that it cannot parse
+            return header_of(stream).get("Modality")
+    except OSError:
         return None
+
+
+def rt_files_in(path: Path) -> Iterator[tuple[Dataset, BinaryIO]]:
+    """The header and the content of a plan or a structure set, or of each in a zip archive."""
+    own = [path.read_bytes()] if not is_zip(path) and modality_of(path) in TREATMENT else []
+    for content in (content for _, content in unzipped(path)) if is_zip(path) else own:
+        if (header := header_of(BytesIO(content))).get("Modality") in TREATMENT:
+            yield header, BytesIO(content)
 
 
 def is_whole(dataset: Dataset) -> bool:
@@ -43,7 +63,7 @@ def is_whole(dataset: Dataset) -> bool:
     return True
 
 
-def read_whole(file: Path, name: str) -> Dataset:
+def read_whole(file: Path | BinaryIO, name: str) -> Dataset:
     damaged = Refusal(f"The {name} is cut short or damaged. Copy or export it again.")
     try:
         with quiet_pydicom():

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -35,9 +36,10 @@ def slice_heights_mm(ct: Grid, images: Sequence[Dataset] = ()) -> np.ndarray:
 def points_of(contour: Dataset) -> np.ndarray:
     """(N, 3) in RAS."""
     try:
-        values = contour.get("ContourData") or []
-        if isinstance(values, bytes):  # over 64 kB, explicit VR cannot hold decimal strings
-            values = values.decode().strip("\0").split("\\")
+        # Unparsed if it can be, because pydicom takes seconds over a chest's decimal strings.
+        values: Any = getattr(contour.get_item("ContourData"), "value", None) or []
+        if isinstance(values, bytes):
+            values = values.decode().strip("\0 ").split("\\") if values.strip(b"\0 ") else []
         points_mm = np.array(values, float).reshape(-1, 3)
     except (TypeError, ValueError) as error:
         raise Unusable("it has a contour whose points are not three numbers each") from error
@@ -74,12 +76,15 @@ def frames_of_reference(structure_set: Dataset) -> set[str]:
     return {uid for roi in rois if (uid := roi.get("ReferencedFrameOfReferenceUID"))}
 
 
-def read_structures(structure_set: Dataset, grid: Grid, slices_mm: np.ndarray, frame: str | None = None) -> Structures:
+def read_structures(
+    structure_set: Dataset, grid: Grid, slices_mm: np.ndarray, frame: str | None = None, turn: np.ndarray | None = None
+) -> Structures:
     """The structures on `grid`, which runs along the RAS axes.
 
     Args:
         slices_mm: the CT's `slice_heights_mm`.
         frame: the UID of the CT's frame of reference, if it is known.
+        turn: a rotation of the contours that makes them axial.
     """
     rois = list(structure_set.get("StructureSetROISequence") or [])
     uses = Counter(number_of(roi, "ROINumber") for roi in rois)
@@ -101,6 +106,8 @@ def read_structures(structure_set: Dataset, grid: Grid, slices_mm: np.ndarray, f
             contours = closed_contours(items[number])
             if frame and (roi.get("ReferencedFrameOfReferenceUID") or frame) != frame:
                 raise Unusable("it is drawn in another frame of reference")
+            if turn is not None:
+                contours = [contour._replace(points_mm=contour.points_mm @ turn.T) for contour in contours]
             mask, is_sparse = fill_contours(contours, grid, slices_mm)
         except Unusable as reason:
             found.skipped[name] = str(reason)

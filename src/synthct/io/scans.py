@@ -35,10 +35,10 @@ def read_scan(source: Source, modality: str, rules: SeriesRules = NO_RULES) -> t
     return read_stack(stack), stack.images
 
 
-def read_patients_ct(source: Source, forbid: Mapping[str, str] | None = None) -> MetaTensor:
+def read_patients_ct(source: Source, forbid: Mapping[str, str] | None = None) -> tuple[MetaTensor, list[Dataset]]:
     """The real CT among one patient's files, which are all volume files or all DICOM. `forbid` marks a CBCT's tags."""
     if files := source.volume_files("ct"):
-        return read_volume(file_named(files, CT_FILE_NAME_PATTERN, "ct"))
+        return read_volume(file_named(files, CT_FILE_NAME_PATTERN, "ct")), []
     site = source.rules
     types = NOT_ANATOMY_TYPES if site.skip_image_types is None else site.skip_image_types
-    return read_scan(source, "CT", SeriesRules(site.prefer_description, skip_image_types=types, forbid=forbid or {}))[0]
+    return read_scan(source, "CT", SeriesRules(site.prefer_description, skip_image_types=types, forbid=forbid or {}))

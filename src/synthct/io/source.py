@@ -28,6 +28,7 @@ class Source:
         series: a number, label or UID; for an input of several channels, one for each, with commas between.
         views: what each of two radiograph files shows.
         heart_on_right: why a frontal radiograph shows the heart there.
+        pixel_mm: the pixel size of both pictures, or of each.
         rules: the site's, for choosing among series.
         advice: what a refusal says where the rules leave a choice.
         belongs: which of the DICOM images count, where the files hold others too.
@@ -42,6 +43,7 @@ class Source:
     advice: Advice = BY_OPTION
     belongs: Callable[[Dataset], bool] = lambda image: True
     dicom_only: bool = False
+    pixel_mm: Sequence[float] | float | None = None
     _volumes: dict[Hashable, MetaTensor] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:

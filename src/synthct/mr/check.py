@@ -21,6 +21,7 @@ from synthct.core.resample import coarsened
 from synthct.io.cases import patient_of
 from synthct.mr.anatomy.recogniser import Recogniser
 from synthct.mr.anatomy.rules import vertex_mm
+from synthct.mr.anatomy.sampling import spacing_problem
 from synthct.mr.diffusion.inferer import DiffusionInferer
 from synthct.mr.features import TISSUE_ABOVE, around, describe, flat_share, samples_of
 from synthct.mr.intensity import ENVELOPE_CELL_MM, envelope, relative_to_tissue
@@ -38,6 +39,7 @@ SPACING_TOLERANCE = 1.005
 # How much more of an input's tissue may have one brightness than of any training case's.
 FLAT_MARGIN = 0.05
 MAX_FIELD_MM = 1000.0
+ELONGATED = ("limb", "pelvis")
 
 
 class Gaussian(NamedTuple):
@@ -130,8 +132,10 @@ class InputCheck:
             problem = "its tissues are all of one brightness, as in a CT"
         if self.needs_whole_outline:
             problem = outline_problem(brightest(mr), Grid.of(prepared.image).spacing_mm) or problem
-        problem = self.screen(prepared.exam).problem or problem
-        return Verdict(round(ood_score, 3), problem, bool(self._anatomy_problem(prepared.exam.image)))
+        if self.recogniser and self.recogniser.region in ELONGATED:
+            problem = spacing_problem(prepared.exam.image, is_measured=bool(prepared.exam.sources)) or problem
+        screened = self.screen(prepared.exam)
+        return Verdict(round(ood_score, 3), screened.problem or problem, screened.is_other_region)
 
     def _coverage_problem(self, mr: MetaTensor) -> str | None:
         if Grid.of(mr).extent_mm.max() <= self.max_length_mm:

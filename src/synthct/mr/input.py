@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -11,11 +12,13 @@ from monai.data import MetaTensor
 from pydantic import Field, field_validator
 from pydicom.datadict import tag_for_keyword
 
-from synthct.bundle.protocols import Claim, NewCase
+from synthct.bundle.protocols import Claim, NewCase, Origin
 from synthct.bundle.values import Exam
 from synthct.core.errors import Refusal
 from synthct.core.grid import Grid, stacked
 from synthct.core.hounsfield import AIR_HU, looks_like_hu
+from synthct.core.itk import transformed
+from synthct.core.resample import resample
 from synthct.core.site_settings import SeriesSettings
 from synthct.core.validation import Declaration, Pattern
 from synthct.io.cases import Case, check_is_hu, read_part, read_reference
@@ -148,8 +151,9 @@ class VolumeInput(Declaration):
         return Claim.MEANT if images else Claim.NONE
 
     def read(self, source: Source) -> Exam:
-        if source.views or source.heart_on_right:
-            raise Refusal(f"{'--views' if source.views else '--heart-on-right'} is only for radiographs. Leave it out.")
+        stated = {"--views": source.views, "--heart-on-right": source.heart_on_right, "--pixel-mm": source.pixel_mm}
+        if given := [option for option, value in stated.items() if value]:
+            raise Refusal(f"{given[0]} is only for radiographs. Leave it out.")
         files = source.volume_files(*self.scan_names)
         if not files:
             return self._read_dicom(source)
@@ -229,7 +233,8 @@ class VolumeInput(Declaration):
 
     def new_case(self, source: Source, deformable: bool) -> NewCase:
         own_tags = self.channels[0].require if self.modality == "CBCT" else {}
-        ct, files = check_is_hu(read_patients_ct(source, own_tags)), source.volume_files(*self.scan_names)
+        (ct, ct_images), files = read_patients_ct(source, own_tags), source.volume_files(*self.scan_names)
+        check_is_hu(ct)
         exam = self._read_named(files) if files else self._read_dicom(source)
         pair = make_pair(exam.image, ct, deformable, air_value=AIR_HU if self.modality == "CBCT" else None)
         unit = 1 if self.modality == "CBCT" else MR_TISSUE_LEVEL
@@ -238,4 +243,12 @@ class VolumeInput(Declaration):
             for name, voxels in zip(self.scan_names, pair.scan.as_tensor(), strict=True)
         }
         scores = {"outline_dice": round(pair.outline_dice, 3), "alignment": round(pair.alignment, 3)}
-        return NewCase(pair.ct, pair.mask, scans, scores, pair.problem())
+        origins = (
+            Origin(ct_images, Grid.of(ct), partial(resample, target=Grid.of(pair.ct), outside=0)),
+            Origin(
+                exam.sources,
+                Grid.of(exam.image),
+                partial(transformed, onto=pair.ct, transform=pair.transform, outside=0),
+            ),
+        )
+        return NewCase(pair.ct, pair.mask, scans, scores, pair.problem(), [o for o in origins if o.images])

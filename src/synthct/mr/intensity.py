@@ -37,6 +37,12 @@ def sampled(voxels: Tensor) -> Tensor:
     return voxels[::step, ::step, ::step].flatten()
 
 
+def bright_level(voxels: Tensor) -> Tensor:
+    """A rough level of the tissue, for an image that may not have been prepared."""
+    values = sampled(voxels).nan_to_num(0, 0, 0)
+    return values[values > values.mean()].median()
+
+
 def check_is_not_blank(values: Tensor) -> None:
     """Averaging leaves traces of rounding in a blank scan."""
     if values.max() - values.min() <= 1e-5 * values.abs().max():

@@ -11,13 +11,13 @@ from synthct.bundle.values import SyntheticCt
 from synthct.core.grid import Grid
 from synthct.report.pictures.preview import draw_preview
 from synthct.report.pictures.projections import draw_projections
+from synthct.xray.consistency import misfit
 
-GOOD_CORRELATION = 0.8
 GENERAL_LIMIT = "A scan that passes every check can still give a wrong CT. Commission the model on your own patients."
 
 
 class Finding(NamedTuple):
-    """`outcome` is passed, note, POOR, UNRELIABLE or FAILED. `place_mm` is a point that shows it."""
+    """`outcome` is passed, note, UNRELIABLE or FAILED. `place_mm` is a point that shows it."""
 
     check: str
     outcome: str
@@ -45,14 +45,13 @@ class Report:
     def findings(self) -> list[Finding]:
         notes = [Finding("Input", "note", note) for note in self.result.findings.notes]
         found = [self._input_check(), *self._anatomy(), *self._coverage(), *notes]
-        return [*found, *self._projections(), self._uncertainty()]
+        return [*found, *self._projections(), *self._lungs(), self._uncertainty()]
 
     def verdict(self) -> Finding:
         """The worst of the findings, in a sentence or two."""
-        by_outcome = {finding.outcome: finding for finding in self.findings()}
-        for outcome in ("FAILED", "POOR"):
-            if worst := by_outcome.get(outcome):
-                return Finding("Verdict", outcome, f"{worst.check} {outcome}. {worst.detail}")
+        by_outcome = {finding.outcome: finding for finding in reversed(self.findings())}
+        if worst := by_outcome.get("FAILED"):
+            return Finding("Verdict", "FAILED", f"{worst.check} FAILED. {worst.detail}")
         if "UNRELIABLE" in by_outcome:
             intervals = self.result.uncertainty
             part = f"{intervals.unreliable_percent:.1f}%" if intervals else "Part"
@@ -91,7 +90,19 @@ class Report:
         if (r := self.result.findings.measures.get("projection_correlation")) is None:
             return []
         detail = f"The CT's projections and the input correlate by {r:.2f}. Many CTs share two projections."
-        return [Finding("Projections", "passed" if r > GOOD_CORRELATION else "POOR", detail)]
+        return [Finding("Projections", "FAILED" if misfit(r) else "passed", detail)]
+
+    def _lungs(self) -> list[Finding]:
+        if (lungs := self.result.findings.lungs) is None:
+            return []
+        if not lungs.volumes_ml:
+            return [Finding("Lungs", "note", "Their volume is not given, because the scale is not known.")]
+        litres = (
+            "{} {:.2f} l ({:.2f} to {:.2f})".format(name, *np.divide(volume, 1000))
+            for name, volume in lungs.volumes_ml.items()
+        )
+        detail = f"{', '.join(litres).capitalize()}. The ranges are 90% intervals, from simulated radiographs."
+        return [Finding("Lungs", "note", detail)]
 
     def _uncertainty(self) -> Finding:
         if self.result.uncertainty is None:

@@ -6,7 +6,7 @@ from synthct.report.content import Finding, Report
 from synthct.report.pictures.page import Markup, image_tag, page, table
 from synthct.report.viewer import Viewer
 
-BANNERS = {"FAILED": "alarm", "UNRELIABLE": "caution", "POOR": "caution", "passed": "clear"}
+BANNERS = {"FAILED": "alarm", "UNRELIABLE": "caution", "passed": "clear"}
 
 
 def report_page(report: Report, title: str) -> str:

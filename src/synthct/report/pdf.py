@@ -1,9 +1,10 @@
 """A4 documents from a few kinds of block. Every string is text, never markup."""
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from io import BytesIO
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from PIL import Image
 from reportlab import platypus
@@ -40,7 +41,7 @@ def paragraph(text: str, *, size: float = TEXT_SIZE, bold: bool = False, is_alar
 
 def heading(text: str) -> Flowable:
     block = paragraph(text, size=HEADING_SIZE, bold=True)
-    block.spaceAfter, block.keepWithNext = GAP, True
+    block.spaceBefore, block.spaceAfter, block.keepWithNext = GAP, GAP, True
     return block
 
 
@@ -50,6 +51,21 @@ def table(rows: Sequence[Sequence[Flowable]], widths: Sequence[float | str]) -> 
     others = {"VALIGN": "TOP", "FONTNAME": font(LATIN).fontName}
     style = [(key, (0, 0), (-1, -1), value) for key, value in {**paddings, **others}.items()]
     return platypus.Table(rows, list(widths), style=style, hAlign="LEFT", spaceAfter=GAP, splitInRow=1)
+
+
+def grid(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    widths: Sequence[float | str],
+    alarms: Collection[tuple[int, int]] = (),
+    gap: float = 0,
+) -> Flowable:
+    """Ruled, with its header on every page. `alarms` are cells by row and column, and `gap` is room in each row."""
+    cells = [[paragraph(text, is_alarm=(y, x) in alarms) for x, text in enumerate(row)] for y, row in enumerate(rows)]
+    ruled = table([[paragraph(text, bold=True) for text in header], *cells], widths)
+    ruled.setStyle([("LINEBELOW", (0, 0), (-1, -1), 0.25, "grey"), ("TOPPADDING", (0, 1), (-1, -1), 1 + gap)])
+    ruled.repeatRows, ruled.splitInRow = 1, 0
+    return ruled
 
 
 def facts(rows: Iterable[Fact]) -> Flowable:
@@ -70,19 +86,29 @@ def pictures(images: Sequence[Image.Image], max_height: float = HEIGHT / 2) -> F
     return table([cells], [width] * len(images))
 
 
+def picture_file(path: Path) -> Flowable:
+    """A JPEG, which is read only when its page is drawn."""
+    return platypus.Image(str(path), WIDTH, 0.44 * HEIGHT, kind="proportional", lazy=2, hAlign="LEFT")
+
+
 def on_one_page(blocks: Sequence[Flowable]) -> Flowable:
     """Shrunk if they need more, so that nothing is cut off."""
     return platypus.KeepInFrame(WIDTH, HEIGHT, list(blocks), mode="shrink")
 
 
-def document(title: str, blocks: Sequence[Flowable]) -> bytes:
-    """As many pages as the blocks need. `title` goes into the file's properties."""
+def document(title: str, blocks: Sequence[Flowable], footer: str = "") -> bytes:
+    """As many pages as the blocks need. `title` goes into the file's properties, and `footer` on each page."""
+
+    def finish_page(canvas: Any, template: Any) -> None:
+        canvas.setFont(font(LATIN).fontName, TEXT_SIZE - 1)
+        canvas.drawString(MARGIN, MARGIN / 2, f"{footer}. Page {template.page}" if footer else "")
+
     frame = platypus.Frame(MARGIN, MARGIN, WIDTH, HEIGHT, leftPadding=0, bottomPadding=0, rightPadding=0, topPadding=0)
     encoded = BytesIO()
     template = platypus.BaseDocTemplate(
         encoded,
         pagesize=A4,
-        pageTemplates=[platypus.PageTemplate(frames=[frame], pagesize=A4)],
+        pageTemplates=[platypus.PageTemplate(frames=[frame], pagesize=A4, onPageEnd=finish_page)],
         initialFontName=font(LATIN).fontName,
         title=title,
         author="synthct",

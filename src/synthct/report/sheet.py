@@ -4,6 +4,7 @@ from synthct.report.content import Report
 
 # Far more than DICOM allows a name or a description. A longer text would shrink the page until none could be read.
 MAX_CHARACTERS = 1000
+RESEARCH = "Research software, not a medical device."
 
 
 def report_pdf(report: Report, title: str) -> bytes:
@@ -18,7 +19,7 @@ def report_pdf(report: Report, title: str) -> bytes:
         [fact(*row) for row in report.patient()],
         [fact(f"{check}: {outcome}", detail, outcome == "FAILED") for check, outcome, detail, _ in report.findings()],
         [fact(*row) for row in report.model()],
-        [fact("Limit", limit) for limit in ["Research software, not a medical device.", *report.limits()]],
+        [fact("Limit", limit) for limit in [RESEARCH, *report.limits()]],
     )
     blocks = [
         pdf.heading(title),
@@ -26,3 +27,10 @@ def report_pdf(report: Report, title: str) -> bytes:
         pdf.pictures([picture for picture in (report.preview, report.projections) if picture]),
     ]
     return pdf.document("Synthetic CT report", [pdf.on_one_page(blocks)])
+
+
+def refusal_pdf(title: str, facts: dict[str, str]) -> bytes:
+    from synthct.report import pdf
+
+    rows = (pdf.Fact(label, text, is_alarm=not number) for number, (label, text) in enumerate(facts.items()))
+    return pdf.document(title, [pdf.heading(title), pdf.facts(rows), pdf.paragraph(RESEARCH)])

@@ -37,8 +37,8 @@ def pinned_requirements() -> list[str]:
     ]
 
 
-def stage(folder: Path, bundles: Sequence[str] | None, site: Path | None) -> None:
-    """`app/`, with the library inside because the packager copies no sibling, and `models/`."""
+def stage(folder: Path, bundles: Sequence[str] | None, site: Path | None) -> list[str]:
+    """`app/`, with the library inside because the packager copies no sibling, and `models/`, whose names it gives."""
     roots = find_bundles(bundles)
     if len({root.name for root in roots}) < len(roots):
         raise Refusal("Two bundles have the same folder name. Rename one.")
@@ -63,15 +63,20 @@ def stage(folder: Path, bundles: Sequence[str] | None, site: Path | None) -> Non
             for part in ("configs", "models", "docs"):
                 shutil.copytree(root / part, draft / "models" / root.name / part)
             shutil.copyfile(root / "LICENSE", draft / "models" / root.name / "LICENSE")
+    return [root.name for root in roots]
+
+
+def packager_arguments(folder: Path, tag: str) -> list[str]:
+    files = {"--config": "app/app.yaml", "--models": "models", "--source": "artifacts.json"}
+    options = [f"{option}={folder.absolute() / name}" for option, name in files.items()]
+    return ["package", str(folder.absolute() / "app"), *options, f"--tag={tag}", "--platform=x86_64"]
 
 
 def packager_command(folder: Path, tag: str) -> list[str]:
     packager = shutil.which("monai-deploy", path=sysconfig.get_path("scripts"))
     if not packager:
         raise Refusal("The packager monai-deploy is not installed. Install synthct with its extra, deploy.")
-    files = {"--config": "app/app.yaml", "--models": "models", "--source": "artifacts.json"}
-    options = [f"{option}={folder / name}" for option, name in files.items()]
-    return [packager, "package", str(folder / "app"), *options, f"--tag={tag}", "--platform=x86_64"]
+    return [packager, *packager_arguments(folder, tag)]
 
 
 def package(tag: str, bundles: Sequence[str] | None = None, site: Path | None = None) -> None:

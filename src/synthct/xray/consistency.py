@@ -13,6 +13,7 @@ from synthct.xray.render import render
 MAX_FACE_MM = 0.5
 # Keeps a ray that grazes the body from piling its whole mismatch on a few voxels.
 DAMPING_MM = 4.0
+MIN_CORRELATION = 0.8
 
 
 def correlation(projections: Tensor, measured: Tensor, seen: Tensor) -> float:
@@ -21,6 +22,13 @@ def correlation(projections: Tensor, measured: Tensor, seen: Tensor) -> float:
     views = zip(projections, measured, seen, strict=True)
     pairs = (torch.stack([one[middle], other[middle]])[:, where[middle]] for one, other, where in views)
     return min(torch.corrcoef(pair)[0, 1].nan_to_num().item() for pair in pairs)
+
+
+def misfit(found: float) -> str | None:
+    """Why a CT with this `correlation` is refused."""
+    if found >= MIN_CORRELATION:
+        return None
+    return f"no chest fits both views: its CT's projections correlate by {found:.2f}, under {MIN_CORRELATION}"
 
 
 class ProjectionMatch:

@@ -92,8 +92,10 @@ def project(points_mm: Tensor, matrix: Tensor, parallel: bool = False) -> Tensor
     `parallel` gives every depth the isocentre's magnification.
     """
     with torch.autocast(points_mm.device.type, enabled=False):  # bfloat16 would miss by a pixel
-        homogeneous = F.linear(points_mm, matrix[:, :3], matrix[:, 3])
-    return homogeneous[..., :2] if parallel else homogeneous[..., :2] / homogeneous[..., 2:]
+        # Coordinates first, because an axis of three is too short to vectorise.
+        homogeneous = torch.addmm(matrix[:, 3:], matrix[:, :3], points_mm.reshape(-1, 3).T)
+    places = homogeneous[:2] if parallel else homogeneous[:2] / homogeneous[2]
+    return places.T.view(*points_mm.shape[:-1], 2)
 
 
 def sample_detector(images: Tensor, places: Tensor) -> Tensor:

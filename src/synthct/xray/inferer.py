@@ -11,28 +11,28 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from synthct.bundle.values import Findings, Prediction, Reprojection
+from synthct.bundle.weights import Part
 from synthct.core.errors import Refusal
 from synthct.core.grid import Grid, swap_lps_and_ras, voxels_of
-from synthct.core.hounsfield import AIR_HU
-from synthct.core.precision import Precision, Quality, batch_pixels, check_quality, choose_dtype, tuned_copy
-from synthct.core.progress import share_done
+from synthct.core.hounsfield import AIR_HU, log_error
+from synthct.core.precision import Precision, Quality, check_quality, choose_dtype, tuned_copy
 from synthct.core.resample import resample, resize
-from synthct.xray.consistency import ProjectionMatch, correlation
-from synthct.xray.geometry import View
-from synthct.xray.network import PerX2CT, marked_as_real
+from synthct.xray.consistency import ProjectionMatch, correlation, misfit
+from synthct.xray.lungs import LungMeasure
+from synthct.xray.network import marked_as_real
+from synthct.xray.passes import ALL_PASSES, Decoder, Pass
 from synthct.xray.preprocess import WATER_UNIT_MM, Placement, histogram_matched, only_drrs
 from synthct.xray.radiographs.real2sim import translated
+from synthct.xray.refiner import Draft
 from synthct.xray.render import render, to_hu
 
 AIR_DENSITY = 0.02
 LEAST_FREEDOM = 0.02
 # Beyond this no body fits both views: they were edited after calibration, and are read as real radiographs.
 MAX_MISMATCH_PERCENT = 8.0
-ALL_PASSES = tuple((axis, mirrored) for axis in range(3) for mirrored in (False, True))
 TYPICAL_DENSITIES = (
     "The grey levels are not thickness, so densities are typical ones, and errors exceed the stated uncertainty."
 )
-MIRROR = np.array([-1, 1, 1])
 
 
 @dataclass
@@ -49,6 +49,9 @@ class ProjectionInferer(Inferer):
         translator, real2sim: Real2Sim's generator, and whether it is applied. DRRs never go through it.
         passes: for each, the axis that its slices cross, and whether it sees the patient's mirror image.
         takes_real_radiographs: False for a network that was trained on DRRs alone.
+        skips_slices: a pass decodes every second slice.
+        refiner: a 3D network that goes over the passes' mean.
+        lungs: finds and measures them in the whole working cube.
     """
 
     size: int
@@ -60,13 +63,20 @@ class ProjectionInferer(Inferer):
     quality: Quality = "default"
     translator: Callable[[Tensor], Tensor] | None = None
     real2sim: bool = False
-    passes: Sequence[tuple[int, bool]] = ((0, False), (1, False), (2, False))
+    passes: Sequence[Pass] = ((0, False), (1, False), (2, False))
     takes_real_radiographs: bool = True
+    skips_slices: bool = False
+    refiner: Part | None = None
+    lungs: LungMeasure | None = None
 
     def __post_init__(self) -> None:
         check_quality(self.quality)
         if self.real2sim and not self.translator:
             raise Refusal("The bundle has no Real2Sim network. Leave real2sim out.")
+
+    @property
+    def working(self) -> Grid:
+        return Grid.centred([self.working_size] * 3, [self.voxel_mm] * 3)
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Prediction]:
@@ -75,16 +85,21 @@ class ProjectionInferer(Inferer):
         views, isocentre_mm, is_calibrated = placement.views, placement.isocentre_mm, placement.is_calibrated
         if not (is_calibrated or self.takes_real_radiographs):
             raise only_drrs()
-        working = Grid.centred([self.working_size] * 3, [self.voxel_mm] * 3)
-        wanted = self._wanted_grid(isocentre_mm)
+        working, wanted = self.working, self._wanted_grid(isocentre_mm)
         shown = inputs
         if not is_calibrated:
             shown = marked_as_real(translated(inputs, self.translator) if self.translator and self.real2sim else inputs)
-        network = tuned_copy(network, choose_dtype(self.precision, inputs.device))
-        planes_of = self._decoder(shown, network, views)
+        dtype, passes = (
+            choose_dtype(self.precision, inputs.device),
+            ALL_PASSES if self.quality == "best" else self.passes,
+        )
+        decoder = Decoder(shown, network := tuned_copy(network, dtype), views)
 
-        planes = planes_of(working)
-        density, findings = planes.mean(0), {}
+        planes = decoder(working, passes, self.skips_slices)
+        density, findings, spread = planes.mean(0), {}, planes.amax(0) - planes.amin(0)
+        if self.refiner:
+            refiner = tuned_copy(self.refiner.trained, dtype).to(inputs.device)
+            density = Draft.of(density, working, views, shown[0]).refined(refiner)
         water_mm, seen = inputs[0, ::2] * WATER_UNIT_MM, inputs[0, 1::2] > 0
         if is_calibrated:
             match = ProjectionMatch(density, working, views, water_mm, seen)
@@ -92,16 +107,17 @@ class ProjectionInferer(Inferer):
             if self.translator and findings["projection_mismatch_before_percent"] > MAX_MISMATCH_PERCENT:
                 return self(histogram_matched(inputs[0])[None], network, replace(placement, is_calibrated=False))
             # Where the passes disagree the network is least sure, so most of the correction belongs there.
-            freedom = (planes.amax(0) - planes.amin(0) + LEAST_FREEDOM).mul_(density > AIR_DENSITY)
+            freedom = (spread + LEAST_FREEDOM).mul_(density > AIR_DENSITY)
             density = match.refine(density, freedom, self.match_rounds)
             findings["projection_mismatch_percent"] = match.mismatch_percent(density)
         projections = torch.stack([render(density, working, view) for view in views])
         findings["projection_correlation"] = correlation(projections, water_mm, seen)
 
+        whole = working.shifted(isocentre_mm).holding(to_hu(density).cpu())
         density = voxels_of(resample(working.holding(density), wanted, 0))
         if self.region:
             zoomed = Grid.centred(working.shape, wanted.spacing_mm.tolist(), wanted.corners_mm().mean(0))
-            detail = self._finer_than_voxels(zoomed.holding(planes_of(zoomed).mean(0)))
+            detail = self._finer_than_voxels(zoomed.holding(decoder(zoomed, passes).mean(0)))
             density = density + voxels_of(resample(zoomed.holding(detail), wanted, 0))
         ct = wanted.shifted(isocentre_mm).holding(to_hu(density).where(density > AIR_DENSITY, AIR_HU).cpu())
         found = Findings(
@@ -110,8 +126,11 @@ class ProjectionInferer(Inferer):
             densities_are_measured=is_calibrated,
             measures={name: round(value, 3) for name, value in findings.items()},
             in_own_frame=placement.in_own_frame,
+            problem=misfit(findings["projection_correlation"]),
         )
-        return [Prediction(ct, found, Reprojection(water_mm.cpu(), seen.cpu(), projections.cpu()))]
+        found = self.lungs(whole, found) if self.lungs else found
+        cues = Grid.of(whole).holding(log_error(AIR_HU * spread).cpu())
+        return [Prediction(ct, found, Reprojection(water_mm.cpu(), seen.cpu(), projections.cpu()), cues)]
 
     def _wanted_grid(self, isocentre_mm: np.ndarray) -> Grid:
         if not self.region:
@@ -131,28 +150,3 @@ class ProjectionInferer(Inferer):
         grid = Grid.of(zoomed)
         coarse = tuple(np.round(grid.extent_mm / self.voxel_mm / 2).astype(int).tolist())
         return voxels_of(zoomed) - voxels_of(resize(resize(zoomed, coarse), grid.shape))
-
-    def _decoder(self, inputs: Tensor, network: PerX2CT, views: list[View]) -> Callable[[Grid], Tensor]:
-        """Encodes once, and gives the function from a grid along the RAS axes to each pass's densities."""
-        mirror_image = torch.cat([inputs[:, :2].flip(2), inputs[:, 2:]], dim=1)
-        mirror_views = [replace(view, source_mm=view.source_mm * MIRROR) for view in views]
-        encodings = [network.encode(image) for image in (inputs, mirror_image)]
-        matrices = [torch.stack([v.matrix() for v in pair])[None].to(inputs.device) for pair in (views, mirror_views)]
-        passes = ALL_PASSES if self.quality == "best" else self.passes
-
-        def planes_of(grid: Grid) -> Tensor:
-            planes = inputs.new_empty(len(passes), *grid.shape)
-            with share_done("Reconstructing") as advance:
-                for volume, (axis, mirrored) in zip(planes, passes, strict=True):
-                    centre_mm = grid.corners_mm().mean(0) * (MIRROR if mirrored else 1)
-                    points_mm = Grid.centred(grid.shape, grid.spacing_mm.tolist(), centre_mm).points_mm()
-                    slices, points_mm = volume.movedim(axis, 0), points_mm.to(inputs.device).movedim(axis, 0)
-                    count = max(1, batch_pixels(inputs.device) // slices[0].numel())
-                    for batch, points in zip(slices.split(count), points_mm.split(count), strict=True):
-                        batch[:] = network.decode(encodings[mirrored], matrices[mirrored], points.contiguous()[None])[0]
-                        advance(batch.numel() / planes.numel())
-                    if mirrored:
-                        volume[:] = volume.flip(0)
-            return planes.clamp_min_(0)
-
-        return planes_of

@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
+import numpy as np
+
 from synthct.bundle.protocols import Claim, NewCase
 from synthct.bundle.values import Exam
 from synthct.core.errors import Refusal
@@ -47,6 +49,18 @@ def with_sides(radiographs: Sequence[Any], heart_on_right: Any) -> Sequence[Any]
     ]
 
 
+def pixel_sizes_mm(source: Source) -> list[float | None]:
+    """As the user states them, for the two pictures in order."""
+    if source.pixel_mm is None:
+        return [None, None]
+    sizes_mm = np.ravel(source.pixel_mm)
+    if sizes_mm.dtype.kind not in "if" or len(sizes_mm) not in (1, 2) or not ((sizes_mm > 0) & (sizes_mm < 10)).all():
+        raise Refusal("--pixel-mm takes one size for both pictures, or one for each, above 0 and under 10 mm.")
+    if len(sizes_mm) == 2 and len(source.paths) != 2:
+        raise Refusal("Two pixel sizes need two files, in the same order. Give the files, not their folder.")
+    return np.resize(sizes_mm, 2).tolist()
+
+
 class RadiographInput(Declaration):
     """Meets the protocol `Input`. Its cases are CTs alone, from which the radiographs are rendered."""
 
@@ -72,6 +86,8 @@ class RadiographInput(Declaration):
         if source.views:
             images.sort(key=lambda image: [Path(image.filename) == path for path in source.paths], reverse=True)
         images = without_copies(images)
+        if images and source.pixel_mm is not None:
+            raise Refusal("--pixel-mm is only for pictures. DICOM images state their own, so leave it out.")
         radiographs = read_radiographs(images) if images else self._read_pictures(source)
         exam = self.exam_of(with_sides(with_views(radiographs, source), source.heart_on_right))
         return replace(exam, sources=tuple(images), notes=tuple(source_notes(images)))
@@ -90,7 +106,7 @@ class RadiographInput(Declaration):
             raise Refusal(
                 f"One frontal and one lateral radiograph are needed, but the input has {len(pictures)} in all."
             )
-        return [read_picture(picture) for picture in pictures]
+        return list(map(read_picture, pictures, pixel_sizes_mm(source)))
 
     def exam_of(self, image: Any) -> Exam:
         if not isinstance(image, list | tuple) or not all(isinstance(view, Radiograph | Projection) for view in image):
@@ -103,5 +119,5 @@ class RadiographInput(Declaration):
         return read_chest(folder)
 
     def new_case(self, source: Source, deformable: bool) -> NewCase:
-        chest = find_chest(check_is_hu(read_patients_ct(source)))
+        chest = find_chest(check_is_hu(read_patients_ct(source)[0]))
         return NewCase(chest.ct, chest.body, {}, {})

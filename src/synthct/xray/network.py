@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from synthct.networks.blocks import PatchExpansion, nearest_resampling, norm_and_activation
+from synthct.networks.blocks import PatchExpansion, convolution, nearest_resampling, norm_and_activation
 from synthct.networks.tracing import traced
 from synthct.networks.window_attention import attend
 from synthct.xray.geometry import project, sample_detector
@@ -42,18 +42,20 @@ def with_local_contrast(images: Tensor) -> Tensor:
 
 
 class ResidualBlock(nn.Module):
-    def __init__(self, in_width: int, width: int, lean: bool) -> None:
+    def __init__(self, in_width: int, width: int, lean: bool, dims: int = 2) -> None:
         super().__init__()
-        last = nn.Conv2d(width, width, 3, padding=1)
+        last = convolution(dims, width, width)
         nn.init.zeros_(last.weight)
-        first = nn.Conv2d(in_width, width, 3, padding=1)
+        first = convolution(dims, in_width, width)
         if lean:  # without the batch norm, nearly all of these ReLUs die
-            self.branch = nn.Sequential(first, nn.BatchNorm2d(width), nn.ReLU(inplace=True), last)
+            self.branch = nn.Sequential(
+                first, {2: nn.BatchNorm2d, 3: nn.BatchNorm3d}[dims](width), nn.ReLU(inplace=True), last
+            )
         else:
             self.branch = nn.Sequential(
                 norm_and_activation(in_width, lean), first, norm_and_activation(width, lean), last
             )
-        self.shortcut = nn.Identity() if in_width == width else nn.Conv2d(in_width, width, 1)
+        self.shortcut = nn.Identity() if in_width == width else convolution(dims, in_width, width, 1)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.branch(features).add_(self.shortcut(features))

@@ -12,6 +12,7 @@ from torch import Tensor
 from synthct.core.errors import Refusal
 from synthct.core.grid import bounding_box
 from synthct.xray.geometry import Projection, View, project, sample_detector
+from synthct.xray.radiographs.frame import unframed
 from synthct.xray.radiographs.histogram import usual_thickness
 from synthct.xray.radiographs.locator import Detection
 from synthct.xray.radiographs.placing import Locator, Review, place
@@ -58,6 +59,15 @@ def frontal_and_lateral(radiographs: Sequence[Projection]) -> list[Projection]:
 
 def can_be_thickness(radiograph: Projection) -> bool:
     return radiograph.is_calibrated and bool(THICKEST_RANGE_MM[0] < radiograph.water_mm.max() < THICKEST_RANGE_MM[1])
+
+
+def within_field(radiograph: Projection) -> Projection:
+    """Without a collimator's shadow. A DRR has none."""
+    if can_be_thickness(radiograph):
+        return radiograph
+    grey, box = unframed(radiograph.water_mm)
+    detector = radiograph.view.detector.cropped([*box, slice(0, 1)])
+    return radiograph._replace(water_mm=grey, view=replace(radiograph.view, detector=detector))
 
 
 def histogram_matched(image: Tensor) -> Tensor:
@@ -114,7 +124,7 @@ class PlaceRadiographs(Transform):
         given = data["image"]
         notes = [note for view in given[:1] if (note := STATEMENT_NOTES.get(view.sides))]
         if not any(isinstance(view, Radiograph) for view in given):
-            return {**data, "image": PlacedPair(frontal_and_lateral(given), None, notes)}
+            return {**data, "image": PlacedPair(list(map(within_field, frontal_and_lateral(given))), None, notes)}
         if self.locator is None:
             raise only_drrs()
         return {**data, "image": PlacedPair(*place(given, self.locator), notes)}

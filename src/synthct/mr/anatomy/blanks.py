@@ -6,7 +6,7 @@ from monai.data import MetaTensor
 from torch import Tensor
 
 from synthct.core.grid import Grid, brightest
-from synthct.mr.intensity import sampled
+from synthct.mr.intensity import bright_level, sampled
 
 # Across coarser voxels, skin too ends at once.
 MAX_SPACING_MM = 2.5
@@ -17,9 +17,8 @@ LINE_MM = 3.0
 def cut_points_mm(mr: MetaTensor) -> np.ndarray:
     """(points, 3) where tissue lies right beside two voxels of the darkest value."""
     grid, voxels = Grid.of(mr), brightest(mr.as_tensor())
-    values = sampled(voxels).nan_to_num(0, 0, 0)
-    darkest = values.min()
-    level = darkest + 0.45 * (values[values > values.mean()].median() - darkest)
+    darkest = sampled(voxels).nan_to_num(0, 0, 0).min()
+    level = darkest + 0.45 * (bright_level(voxels) - darkest)
     points = [np.empty((0, 3))]
     for axis in np.flatnonzero(grid.spacing_mm <= MAX_SPACING_MM):
         steps = np.where(np.arange(3) == axis, 1, np.maximum(1, LINE_MM // grid.spacing_mm)).astype(int)

@@ -18,6 +18,7 @@ from synthct.bundle.weights import Part
 from synthct.core.grid import Grid, brightest, voxels_of
 from synthct.core.precision import choose_dtype, tuned_copy
 from synthct.core.resample import coarsened, reorient, resize, shape_at_spacing
+from synthct.mr.anatomy.sampling import seams_of
 from synthct.mr.features import PLACES, TISSUE_ABOVE
 from synthct.mr.intensity import check_is_not_blank, compress, envelope, relative_to_tissue
 
@@ -54,11 +55,13 @@ class Recognition(NamedTuple):
     Args:
         by_slice: (axial slices, KINDS), the shares of each slice's tissue, from the feet.
         void: each cell's probability of being tissue that gives no signal, as around metal.
+        has_seam: whether the body wraps around. For a sound `kind`, that is from ear to ear.
     """
 
     kind: str
     by_slice: Tensor
     void: MetaTensor
+    has_seam: bool = False
 
     @property
     def in_words(self) -> str:
@@ -127,7 +130,10 @@ class Recogniser(Part):
             planes += self._look(torch.cat(both))[0].unflatten(0, (2, -1)).sum(1)
         by_slice = F.normalize(votes if main == 2 else planes[0].expand(seen.shape[2], -1), p=1)
         kind = verdict_of(F.normalize(torch.stack(planes), p=1), max(seen.shape[:2]) * CELL_MM < MIN_TRUNK_MM)
-        return Recognition(kind, by_slice, Grid.of(cells).holding(void.movedim(0, main)))
+        # A sagittal slab often folds the ears over, and the rest of the head is sound.
+        if (seams := set(seams_of(mr))) - ({0} if kind == "head" else set()) and kind != "other":
+            kind = "wrapped"
+        return Recognition(kind, by_slice, Grid.of(cells).holding(void.movedim(0, main)), bool(seams))
 
     def _look(self, slices: Tensor) -> tuple[Tensor, Tensor]:
         """For each slice, how many cells of tissue speak for each kind; and the void."""

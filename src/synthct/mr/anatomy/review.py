@@ -26,7 +26,7 @@ VOID_SIDES_MM = {"limb": DARK_SIDE_MM, "head": 21.5, "pelvis": 30.0}
 # A frontal sinus lies nearer to the skin.
 BELOW_SINUS_MM = 28.0
 MAX_LOOSE_SHARE = 0.2
-BEYOND_CUT_MM = 48.0
+BEYOND_CUT_MM, FOLD_MM = 48.0, 20.0
 # If more of the skin than this is cut, the whole background was blanked.
 MAX_BLANKED_SHARE = 0.5
 VOID = "Metal or another cause took the signal here. It was filled with soft tissue"
@@ -35,6 +35,7 @@ GAP = "The skull has a gap here"
 LOOSE = "This tissue lies outside the head"
 EDGE = "The scan ends here, inside the body"
 BLANKED = "The scan was blanked here, as by defacing, and the CT has air in its place"
+FOLDED = "The head is wider than the scan, and its two sides wrap around onto each other"
 ABOVE = "The model has not learnt the body above the pelvis"
 
 
@@ -88,6 +89,9 @@ class ReviewAnatomy(Transform):
         # A part of a sinus or of the bowel can look like a small void, so that is not filled.
         masks[DARK] = grown(at_least(is_dark, DARK_SIDE_MM) & ~void)
         masks[BLANKED] = blanked(body, cut_cells(data["input"], grid) & ~masks[VOID])
+        if seen.has_seam:
+            masks[FOLDED] = body.clone()
+            masks[FOLDED][round(FOLD_MM / CELL_MM) : -round(FOLD_MM / CELL_MM)] = False
         some = ct[::2, ::2, ::2]
         bone_share = float((some > BONE_ABOVE_HU).sum() / (some > SKIN_HU).sum().clamp_min(1))
         problem = rules.impossible(hu, bone_share, region) if is_volume else None

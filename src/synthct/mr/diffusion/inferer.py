@@ -17,12 +17,17 @@ from synthct.core.grid import bounding_box, brightest
 from synthct.core.hounsfield import AIR_HU, CtScale, log_error
 from synthct.core.precision import Precision, Quality, check_quality, choose_dtype, tuned_copy
 from synthct.core.progress import share_done
-from synthct.mr.diffusion.planes import MIN_SLICE_PIXELS, filled, through_planes
+from synthct.mr.diffusion.planes import MIN_SLICE_PIXELS, filled, slice_axes, through_planes
 from synthct.mr.diffusion.process import Estimate, GaussianDiffusion
 from synthct.mr.diffusion.sampling import UPDATES, sample
 
 # In voxels. Every second one is mirrored.
 BEST_SHIFTS = (0, 0, 1, 3, 6, 5, 3, 2)
+# From the range of three planes to the spread that passes over one slice have, so that one calibration serves both.
+PLANE_SPREAD_SHARE = 0.3
+
+# The network's channels, and the spread in HU of the CTs that were combined, if there were several.
+Synthesis = tuple[Tensor, Tensor | None]
 
 
 def fitted(window: int, size: int, overlap: float) -> int:
@@ -45,6 +50,7 @@ class DiffusionInferer(Inferer):
         quality: "best" averages eight CTs, of the MR mirrored and shifted against the network's strides.
         mirrors: average the CTs of the MR and of its mirror image.
         predicts_error: the network has learnt the size of its own error. One step gives that as a second channel.
+        shows_disagreement: a last channel gives how far the planes or passes lie apart. A slab gets at least two.
     """
 
     diffusion: GaussianDiffusion
@@ -62,6 +68,7 @@ class DiffusionInferer(Inferer):
     averages_slabs: bool = False
     mirrors: bool = False
     predicts_error: bool = False
+    shows_disagreement: bool = False
 
     def __post_init__(self) -> None:
         check_quality(self.quality)
@@ -77,7 +84,7 @@ class DiffusionInferer(Inferer):
 
     @property
     def background(self) -> Tensor:
-        """What each channel of the result holds where nothing is computed."""
+        """What each channel of the network's result holds where nothing is computed."""
         has_cue = self.predicts_error and self.steps == 1
         return torch.tensor([AIR_HU, *[float(log_error(torch.zeros(())))] * has_cue])
 
@@ -90,36 +97,47 @@ class DiffusionInferer(Inferer):
         dtype = choose_dtype(self.precision, inputs.device)
         network = tuned_copy(network, dtype)
         generator = torch.Generator(inputs.device).manual_seed(self.seed % 2**63)
-        cts = filled(self.background, inputs)
+        cts = filled(torch.cat([self.background, log_error(torch.zeros(int(self.shows_disagreement)))]), inputs)
         for mr, ct in zip(inputs.as_subclass(Tensor).to(dtype), cts, strict=True):
             body = bounding_box(brightest(mr) > 0)
             passes = self._passes(ct[0][body].shape)
             synthesise = partial(self._averaged, passes) if passes > 1 else self._volume
-            ct[:, *body] = synthesise(mr[:, *body], network, generator)
+            ct[: len(self.background), *body], spread_hu = synthesise(mr[:, *body], network, generator)
+            if self.shows_disagreement and spread_hu is not None:
+                ct[-1, *body] = log_error(spread_hu)
         return cts
 
     def _passes(self, shape: torch.Size) -> int:
         if self.quality == "best":
             return len(BEST_SHIFTS)
+        has_planes = len(self.window) == 2 and not self.axial_only and len(slice_axes(shape)) > 1
+        least = 1 + (self.mirrors or (self.shows_disagreement and not has_planes))
         if not self.averages_slabs or self.steps > 1:
-            return 1 + self.mirrors
+            return least
         # As many as cost no more than the thickest slab's one.
-        return max(1 + self.mirrors, min(len(BEST_SHIFTS), MIN_SLICE_PIXELS // min(shape)))
+        return max(least, min(len(BEST_SHIFTS), MIN_SLICE_PIXELS // min(shape)))
 
-    def _averaged(self, passes: int, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
-        total = torch.zeros(len(self.background), *mr.shape[1:], device=mr.device)
+    def _averaged(self, passes: int, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Synthesis:
+        """The planes' spread says more than the passes', so that is given if there is one."""
+        mean = torch.zeros(len(self.background), *mr.shape[1:], device=mr.device)
+        squares, plane_spread_hu = torch.zeros_like(mean[0]), None
         for number, shift in enumerate(BEST_SHIFTS[:passes]):
             flips, margins = [-3] * (number % 2), [shift * (size >= MIN_SLICE_PIXELS) for size in mr.shape[1:]]
             moved = F.pad(mr.flip(flips), [n for margin in reversed(margins) for n in (margin, 0)])
-            total += self._volume(moved, network, generator)[:, *(slice(n, None) for n in margins)].flip(flips)
-        return total / passes
+            made, spread_hu = self._volume(moved, network, generator)
+            plane_spread_hu = plane_spread_hu if number else spread_hu
+            step = made[:, *(slice(n, None) for n in margins)].flip(flips).sub_(mean)
+            mean.add_(step, alpha=1 / (number + 1))
+            squares.addcmul_(step[0], step[0], value=number / (number + 1))  # Welford's method
+        return mean, squares.div_(passes - 1).sqrt_() if plane_spread_hu is None else plane_spread_hu
 
-    def _volume(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
+    def _volume(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Synthesis:
         if len(self.window) == 3:
-            return self._windows(mr[None], network, generator)[0]
+            return self._windows(mr[None], network, generator)[0], None
         with share_done("Synthesising") as advance:
             model = partial(self._windows, network=network, generator=generator)
-            return through_planes(model, mr, self.slice_step, advance, self.background, self.axial_only)
+            made, range_hu = through_planes(model, mr, self.slice_step, advance, self.background, self.axial_only)
+        return made, None if range_hu is None else range_hu.mul_(PLANE_SPREAD_SHARE)
 
     def _windows(self, mr: Tensor, network: nn.Module, generator: torch.Generator) -> Tensor:
         window = [fitted(*sides, self.overlap) for sides in zip(self.window, mr.shape[2:], strict=True)]

@@ -25,9 +25,11 @@ def slice_numbers(count: int, step: int) -> Tensor:
     return torch.tensor(sorted({*range(0, count, step), count - 1}))
 
 
-def median_of_three(first: Tensor, second: Tensor, third: Tensor) -> Tensor:
-    """Many times faster than stacking for `torch.median`."""
-    return third.clamp(torch.minimum(first, second), torch.maximum(first, second))
+def median_and_range(first: Tensor, second: Tensor, third: Tensor) -> tuple[Tensor, Tensor]:
+    """Many times faster than stacking for `torch.median`. The range is the first channel's."""
+    low, high = torch.minimum(first, second), torch.maximum(first, second)
+    median = third.clamp(low, high)
+    return median, high[0].clamp_min_(third[0]).sub_(low[0].clamp_max_(third[0]))
 
 
 def filled(background: Tensor, like: Tensor) -> Tensor:
@@ -58,10 +60,13 @@ def along_axis(
 
 def through_planes(
     model: SliceModel, mr: Tensor, step: int, advance: Callable[[float], None], background: Tensor, axial_only: bool
-) -> Tensor:
-    """The median of the planes, which outvotes the one that grazes the skull or lies between its slices."""
+) -> tuple[Tensor, Tensor | None]:
+    """The median of the planes, which outvotes the one that grazes the skull or lies between its slices.
+
+    Also gives how far their first channels lie apart, if there are several planes.
+    """
     axes = [2] if axial_only else slice_axes(mr.shape[1:])
     if len(axes) == 1:
-        return along_axis(model, mr, axes[0], 1, advance, background)
+        return along_axis(model, mr, axes[0], 1, advance, background), None
     planes = (along_axis(model, mr, axis, step, lambda n: advance(n / 3), background) for axis in axes)
-    return median_of_three(*(plane.contiguous() for plane in planes))
+    return median_and_range(*(plane.contiguous() for plane in planes))

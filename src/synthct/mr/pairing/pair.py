@@ -12,7 +12,7 @@ from synthct.core.body import body_mask
 from synthct.core.errors import Refusal
 from synthct.core.grid import Grid, bounding_box, brightest, by_channel, channels_of, voxels_of
 from synthct.core.hounsfield import AIR_HU, SKIN_HU
-from synthct.core.itk import from_itk, to_itk
+from synthct.core.itk import transformed
 from synthct.core.masks import filled_across, without_specks
 from synthct.core.resample import coarsened, spacing_along_patient_axes, upright
 from synthct.mr.intensity import relative_to_tissue
@@ -31,6 +31,7 @@ class Pair(NamedTuple):
     mask: MetaTensor
     outline_dice: float
     alignment: float
+    transform: sitk.Transform
 
     def problem(self) -> str | None:
         if self.outline_dice < MIN_OUTLINE_DICE:
@@ -77,8 +78,7 @@ def make_pair(scan: MetaTensor, ct: MetaTensor, deformable: bool, air_value: flo
     transform = register(ct, own.holding(brightest(relative).log1p()), deformable)
 
     def on_ct(volume: MetaTensor) -> torch.Tensor:
-        images = (sitk.Resample(to_itk(c), to_itk(ct), transform, sitk.sitkLinear, np.nan) for c in channels_of(volume))
-        return torch.stack([voxels_of(from_itk(image)) for image in images])
+        return torch.stack([voxels_of(transformed(channel, ct, transform, np.nan)) for channel in channels_of(volume)])
 
     channels = on_ct(own.holding(relative))
     seen, moved = channels[0].isfinite().numpy(), brightest(channels).nan_to_num(0)
@@ -98,4 +98,4 @@ def make_pair(scan: MetaTensor, ct: MetaTensor, deformable: bool, air_value: flo
     box = bounding_box(mask)
     cropped = grid.cropped(box)
     scan, ct = (cropped.holding(v[:, *box]) for v in (channels.where(mask, air), ct.as_tensor().where(mask, AIR_HU)))
-    return Pair(scan, ct, cropped.holding(mask[box].float()), float(dice), alignment)
+    return Pair(scan, ct, cropped.holding(mask[box].float()), float(dice), alignment, transform)

@@ -10,7 +10,7 @@ from synthct.core.grid import Grid, swap_lps_and_ras, voxels_of
 from synthct.core.hounsfield import AIR_HU
 from synthct.core.itk import to_itk
 from synthct.core.resample import coarsened, upright
-from synthct.mr.pairing.search import likely_poses
+from synthct.mr.pairing.search import AS_T1, likely_poses
 
 COARSE_MM, FINE_MM = 4.0, 2.0
 MAX_SAMPLES = 40_000
@@ -110,3 +110,16 @@ def register(ct: MetaTensor, mr: MetaTensor, deformable: bool = False) -> sitk.T
     except RuntimeError as error:
         raise Refusal("The MR and the CT overlap too little to register.") from error
     return sitk.CompositeTransform([rigid, spline])
+
+
+def register_cts(real: MetaTensor, synthetic: MetaTensor) -> np.ndarray:
+    """The rigid map (4, 4) from points of the synthetic CT to points of the real one, in RAS mm."""
+    cells = coarsened(synthetic, [FINE_MM] * 3)
+    as_t1 = Grid.of(cells).holding(torch.from_numpy(np.interp(voxels_of(cells), *AS_T1)).float())
+    rigid = sitk.Euler3DTransform(register(real, as_t1))
+    # A T1's shades do not tell bone from air, so the last step is on those of a CT.
+    fixed, moving = to_itk(shaded(upright(real, [FINE_MM] * 3, AIR_HU))), to_itk(shaded(cells))
+    refine(within_reach(fixed, moving, rigid), moving, rigid, 0.5)
+    lps = np.eye(4)
+    lps[:3] = np.column_stack([np.reshape(rigid.GetMatrix(), (3, 3)), rigid.TransformPoint((0, 0, 0))])
+    return np.linalg.inv(swap_lps_and_ras(swap_lps_and_ras(lps).T).T)

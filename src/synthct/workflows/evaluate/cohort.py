@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from html import escape
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from monai.data import MetaTensor
@@ -19,6 +20,8 @@ from synthct.core.hounsfield import AIR_HU
 from synthct.core.process import keep_freed_memory
 from synthct.core.progress import each
 from synthct.core.resample import enlarged, resample
+from synthct.dose.density import read_density_table
+from synthct.dose.protons import read_stopping_powers
 from synthct.io.cases import Case, check_is_hu, naming, read_reference, recorded_input
 from synthct.io.dicom.quiet import quiet_pydicom
 from synthct.io.dicom.selection import BY_FILES
@@ -30,11 +33,15 @@ from synthct.report.pictures.differences import draw_differences
 from synthct.report.pictures.page import image_tag, page, table
 from synthct.workflows.evaluate.metrics import score, uncertainty_scores
 from synthct.workflows.evaluate.results import METRICS_CSV, METRICS_JSON, TRAINED_ON, finite, summarise, write_results
+from synthct.workflows.evaluate.set_up import set_up_scores
+from synthct.workflows.evaluate.tolerances import broken_by, check_are_measured, read_tolerances, verdict_of
+from synthct.workflows.provenance import provenance
 from synthct.workflows.train.data import cases_to_score
 from synthct.xray.cases import read_chest
 
 LOG = logging.getLogger(__name__)
-PAGE = "differences.html"
+PAGE, PDF = "differences.html", "commissioning.pdf"
+DOSE_SCORES = ("target_", "gamma_", "water_", "range_")
 MIN_COVERED_SHARE = 0.9
 
 
@@ -48,21 +55,6 @@ def read_prediction(folder: Path, name: str, case: Case) -> MetaTensor:
     if voxels_of(reach)[voxels_of(case.mask) > 0].mean() < MIN_COVERED_SHARE:
         raise Refusal(f"The prediction ({Grid.of(ct)}) does not cover the real CT ({Grid.of(case.ct)}).")
     return ct
-
-
-def dose_scores(ct: MetaTensor, case: Case, density_table: str | Path | None) -> dict[str, float]:
-    """On the standard beams, with air outside the mask in both CTs."""
-    from synthct.dose.comparison import compare  # an extra
-    from synthct.dose.density import read_density_table
-
-    real, synthetic = (Grid.of(ct).holding(voxels_of(v).where(voxels_of(case.mask) > 0, AIR_HU)) for v in (case.ct, ct))
-    comparison = compare(real, synthetic, read_density_table(density_table))
-    scores: dict[str, float] = {}
-    for name, prefix in (("synthetic", ""), ("water", "water_")):
-        found = comparison.scores(name)
-        found["target_absolute_difference_percent"] = abs(found["target_mean_difference_percent"])
-        scores |= {prefix + key: value for key, value in found.items()}
-    return scores
 
 
 def predict(model: Bundle, case: Case) -> tuple[MetaTensor, dict[str, float]]:
@@ -91,6 +83,15 @@ def training_cases_note(seen: int, cases: int) -> str:
     return f"The bundle was TRAINED on {seen} of the {cases} cases, {outcome}."
 
 
+def write_page(title: str, top: list[str], sections: list[Path], path: Path) -> None:
+    """The cases' sections come from files, so that memory does not grow with their number."""
+    start, _, end = page(title, top).rpartition("</html>")
+    with path.open("w", encoding="utf-8") as file:
+        file.write(start)
+        file.writelines(section.read_text(encoding="utf-8") for section in sections)
+        file.write(f"</html>{end}")
+
+
 @quiet_pydicom()
 def evaluate(
     dataset_dir: str | Path,
@@ -102,6 +103,9 @@ def evaluate(
     lpips: bool = False,
     dose: bool = False,
     density_table: str | Path | None = None,
+    stopping_power_table: str | Path | None = None,
+    target: str | None = None,
+    tolerances: str | Path | None = None,
     overwrite: bool = False,
     device: str | None = None,
     **settings: Any,
@@ -111,49 +115,82 @@ def evaluate(
     Args:
         held_out: score the cases that the bundle's training left out of this data set.
         lpips: add LPIPS for chests, which downloads VGG-16 once.
-        dose: add the dose on five standard beams, with `density_table` if one is given.
+        dose: add the dose and the proton range, with the two tables if they are given.
+        target: which of each case's structures that is for.
+        tolerances: a JSON file, or "default". The result gains a `verdict`. One for dose or range implies `dose`.
         settings: arguments for the bundle's inferer.
     """
     if (bundle is None) == (predictions is None):
         raise Refusal("Give either a bundle or a folder of predictions to score.")
-    if density_table and not dose:
-        raise Refusal("A density table is only for --dose. Add that, or leave the table out.")
+    limits = {} if tolerances is None else read_tolerances(tolerances)
+    dose = dose or any(name.startswith(DOSE_SCORES) for name in limits)
+    given = {"A density table": density_table, "A stopping-power table": stopping_power_table, "--target": target}
+    if not dose and (unused := [name for name, value in given.items() if value]):
+        raise Refusal(f"{unused[0]} is only for --dose. Add that, or leave it out.")
+    tables = {}
+    if dose:
+        from synthct.workflows.evaluate.doses import CaseDose  # an extra
+
+        tables["density_table"] = read_density_table(density_table)
+        tables["stopping_power_table"] = read_stopping_powers(stopping_power_table)
     keep_freed_memory()
     model = Bundle(bundle, device=device, settings=settings).load() if bundle else None
     cases = cases_to_score(dataset_dir, model, held_out)
     read_case = model.input.read_case if model else reference_reader(Path(dataset_dir), cases)
-    if seen := trained_on(model.root, cases) if model else []:
-        LOG.warning(training_cases_note(len(seen), len(cases)))
+    seen = trained_on(model.root, cases) if model else []
+    for warning in (warnings := [training_cases_note(len(seen), len(cases))] * bool(seen)):
+        LOG.warning(warning)
     perceptual = Lpips.pretrained() if lpips else None
 
-    with staged_files(Path(output_dir), [METRICS_JSON, METRICS_CSV, PAGE], overwrite) as drafts:
-        scores, sections = {}, []
-        for path in each(cases, "Scoring"):
+    names = [*[PDF] * bool(limits), PAGE, METRICS_CSV, METRICS_JSON]
+    with (
+        staged_files(Path(output_dir), names, overwrite, stale=[PDF]) as drafts,
+        TemporaryDirectory(dir=drafts) as scratch,
+    ):
+        scores, doses, sections, pictures = {}, {}, [], {}
+        for number, path in enumerate(each(cases, "Scoring")):
             with naming(path):
                 case = read_case(path)
                 ct, facts = (
                     predict(model, case) if model else (read_prediction(Path(predictions or ""), path.name, case), {})
                 )
                 ct = resample(ct, Grid.of(case.ct), AIR_HU)
-                facts |= dose_scores(ct, case, density_table) if dose else {}
+                dosed = CaseDose.of(ct, case, path, tables, target) if dose else None
+            facts |= set_up_scores(ct, case, dosed.comparison.centre_mm if dosed else None)
+            if dosed:
+                facts, doses[path.name] = facts | dosed.scores(), dosed.record()
             measured = score(voxels_of(ct), case, perceptual) | facts | ({TRAINED_ON: path in seen} if model else {})
+            check_are_measured(limits, measured)
             scores[path.name] = {name: finite(value) for name, value in measured.items()}
             heading = f"<h2>{escape(path.name)}: MAE {measured['mae_hu']:.1f} HU{' (TRAINED ON)' * (path in seen)}</h2>"
-            sections.append((measured["mae_hu"], heading + image_tag(draw_differences(ct, case), "Difference maps")))
+            differences, section = draw_differences(ct, case), Path(scratch, f"{number}.html")
+            section.write_text(heading + image_tag(differences, "Difference maps"), encoding="utf-8")
+            sections.append((measured["mae_hu"], section))
+            if broken_by(scores[path.name], limits):
+                drawn = [differences, *([dosed.picture()] if dosed else [])]
+                pictures[path.name] = [Path(scratch, f"{number}_{index}.jpg") for index in range(len(drawn))]
+                for picture, file in zip(drawn, pictures[path.name], strict=True):
+                    picture.save(file, quality=88)
 
         scored = f"{model.name} {model.version}" if model else "predictions"
         scored += ", on its TRAINING cases" * (len(seen) == len(cases))
-        summary = summarise(scores)
-        result = {
+        made_by = {"name": model.name, "version": model.version, "sha256": model.checksum} if model else None
+        result: dict[str, Any] = {
             "scored": scored,
             "settings": model.settings if model else {},
-            "summary": summary,
+            "provenance": provenance(made_by, **tables),
+            **({"verdict": verdict_of(scores, limits)} if limits else {}),
+            "summary": summarise(scores),
             "cases": scores,
+            **({"dose": doses} if dose else {}),
         }
         write_results(result, drafts)
-        rows = [[name, *spread.values()] for name, spread in summary.items()]
-        body = [table(["Score", "Mean", "SD", "Cases"], rows), "<p>The worst case comes first.</p>"]
-        body[:0] = [f'<p class="alarm">{training_cases_note(len(seen), len(cases))}</p>'] * bool(seen)
-        body += [section for _, section in sorted(sections, reverse=True)]
-        (drafts / PAGE).write_text(page(f"Evaluation of {scored}", body), encoding="utf-8")
+        rows = [[name, *spread.values()] for name, spread in result["summary"].items()]
+        top = [f'<p class="alarm">{warning}</p>' for warning in warnings]
+        top += [table(["Score", "Mean", "SD", "Cases"], rows), "<p>The worst case comes first.</p>"]
+        write_page(f"Evaluation of {scored}", top, [file for _, file in sorted(sections, reverse=True)], drafts / PAGE)
+        if limits:
+            from synthct.report.commissioning import commissioning_pdf  # reportlab and its fonts are slow to load
+
+            (drafts / PDF).write_bytes(commissioning_pdf(result, warnings, pictures))
     return result

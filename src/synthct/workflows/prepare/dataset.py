@@ -18,6 +18,7 @@ from synthct.core.errors import Refusal
 from synthct.core.json_files import write_json
 from synthct.core.progress import each
 from synthct.core.site_settings import SeriesSettings, read_site
+from synthct.dose.treatment import Treatment
 from synthct.io.cases import RECORD, UNPAIRED, check_is_hu
 from synthct.io.dicom.quiet import quiet_pydicom
 from synthct.io.scans import read_patients_ct
@@ -30,6 +31,7 @@ from synthct.report.pictures.alignment import draw_alignment
 from synthct.report.pictures.page import image_tag, page
 from synthct.workflows.evaluate.results import as_text
 from synthct.workflows.prepare.export import BY_SITE, Patient, find_patients
+from synthct.workflows.prepare.treatment import find_treatment
 
 LOG = logging.getLogger(__name__)
 SET_ASIDE = "set_aside"
@@ -43,12 +45,14 @@ def prepare_case(source: Source, taken: Input, folder: Path, deformable: bool) -
         write_volume(volume, folder / f"{name}.nii.gz")
     write_volume(case.mask, folder / "mask.nii.gz", np.uint8)
     picture = draw_alignment(case.ct, next(iter(case.scans.values()), None), taken.modality)
-    return {"reason": case.problem, **case.scores}, image_tag(picture, "Three planes")
+    treatment, carried = find_treatment(source, case.origins) if case.origins else (Treatment(), {})
+    treatment.write(folder)
+    return {"reason": case.problem, **case.scores, **carried}, image_tag(picture, "Three planes")
 
 
 def prepare_unpaired(source: Source, folder: Path) -> str:
     """Write a patient's CT alone. Gives its picture as HTML."""
-    ct, _ = without_couch(check_is_hu(read_patients_ct(source)))
+    ct, _ = without_couch(check_is_hu(read_patients_ct(source)[0]))
     folder.mkdir(parents=True)
     write_volume(ct, folder / "ct.nii.gz")
     return image_tag(draw_alignment(ct, None, "CT"), "Three planes")
@@ -73,6 +77,12 @@ def input_record(followed: Bundle, site: SeriesSettings, with_region: bool) -> d
         return {}
     record["channels"] = [Channel(**own).at_site(site).model_dump(exclude_defaults=True) for own in record["channels"]]
     return {key: value for key, value in record.items() if with_region or key != "body_region"}
+
+
+def in_words(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{name} ({reason})" for name, reason in value.items())
+    return " and ".join(value) if isinstance(value, list) else str(value)
 
 
 def write_key(patients: dict[str, Patient], path: Path) -> None:
@@ -141,6 +151,10 @@ def prepare(
             if records[name]["reason"]:
                 fate = "goes in as a CT alone" if records[name]["part"] == UNPAIRED else "is set aside"
                 LOG.warning("%s %s: %s", name, fate, records[name]["reason"])
+            if left_out := records[name].get("left_out"):
+                LOG.warning(
+                    "%s: %d of its structures and plans are left out. %s says why.", name, len(left_out), RECORD
+                )
 
         usable = [name for name, record in records.items() if not record["reason"]]
         val = random.Random(0).sample(usable, max(0, min(int(np.ceil(val_share * len(usable))), len(usable) - 1)))
@@ -152,7 +166,9 @@ def prepare(
         sections = []
         for name in sorted(records, key=lambda name: (name in usable, records[name].get("alignment", 0))):
             facts = ", ".join(
-                f"{fact.replace('_', ' ')}: {value}" for fact, value in records[name].items() if value is not None
+                f"{fact.replace('_', ' ')}: {in_words(value)}"
+                for fact, value in records[name].items()
+                if value is not None
             )
             sections.append(f"<h2>{name}</h2><p>{escape(facts)}</p>{pictures.get(name, '')}")
         (root / "contact_sheet.html").write_text(page("Prepared cases, worst first", sections), encoding="utf-8")

@@ -10,6 +10,7 @@ from pydicom import Dataset
 from synthct.core.errors import Refusal
 from synthct.core.folders import check_readable, files_under
 from synthct.core.progress import each
+from synthct.dose.rt_files import rt_files_in
 from synthct.io.dicom.archives import is_zip
 from synthct.io.dicom.files import identity_of, images_in, read_images
 from synthct.io.dicom.selection import Advice
@@ -43,15 +44,17 @@ def owner_of(image: Dataset) -> str:
 
 def sort_by_owner(files: list[Path]) -> tuple[dict[str, list[Path]], list[Path]]:
     """Each patient's files, and those that cannot be read. Only names are kept, so memory stays small."""
-    owned, unreadable = defaultdict(list), []
+    owned, treatments, unreadable = defaultdict(list), defaultdict(list), []
     for path in each(files, "Sorting"):
         try:
             check_readable([path])
-            for owner in {owner_of(image) for image in images_in(path)}:
+            for owner in (owners := {owner_of(image) for image in images_in(path)}):
                 owned[owner].append(path)
+            for header, _ in () if owners else rt_files_in(path):
+                treatments[owner_of(header)].append(path)
         except Refusal:
             unreadable.append(path)
-    return owned, unreadable
+    return {owner: paths + treatments[owner] for owner, paths in owned.items()}, unreadable
 
 
 def dicom_patients(files: list[Path], raw: Path) -> tuple[list[Patient], list[Patient]]:

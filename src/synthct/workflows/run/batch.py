@@ -104,6 +104,7 @@ def run(
     pdf_report: bool = False,
     views: Sequence[str] | None = None,
     heart_on_right: str | None = None,
+    pixel_mm: Sequence[float] | float | None = None,
     device: str | None = None,
     **settings: Any,
 ) -> Record:
@@ -115,6 +116,7 @@ def run(
         views: what each of two radiograph files shows: "pa", "ap", "lateral" or "rl".
         heart_on_right: for a frontal radiograph that shows it there: "mirrored" turns the view back, and
             "dextrocardia" keeps it.
+        pixel_mm: the pixel size of both pictures, or of each, at the middle of the chest.
         settings: arguments for the bundle's inferer, such as `steps`, `samples`, `seed` and `precision`.
 
     Raises:
@@ -128,4 +130,4 @@ def run(
         bundles = [Bundle(root, device=device, settings=settings) for root in roots]
         tasks = find_tasks(inputs, output_dir, [offered.input for offered in bundles])
         stated = {"series": None if series is None else str(series), "views": views, "heart_on_right": heart_on_right}
-        return run_tasks(tasks, bundles, folder, own, overwrite=overwrite, force=force, **stated)
+        return run_tasks(tasks, bundles, folder, own, overwrite=overwrite, force=force, pixel_mm=pixel_mm, **stated)

@@ -31,6 +31,7 @@ class BundleEvaluator(Evaluator):
         series: str | int | tuple[str | int, ...] | None = None,
         site: str | None = None,
         heart_on_right: str | None = None,
+        pixel_mm: tuple[float, float] | float | None = None,
         **components: Any,
     ) -> None:
         super().__init__(device, [dataset], decollate=False)
@@ -39,6 +40,7 @@ class BundleEvaluator(Evaluator):
         if series is not None:  # MONAI's command line reads 7 as a number, and 7,8 as a tuple
             series = ",".join(map(str, series)) if isinstance(series, tuple) else str(series)
         self.options: dict[str, Any] = {"force": force, "series": series, "heart_on_right": heart_on_right}
+        self.options["pixel_mm"] = pixel_mm
 
     def _iteration(self, engine: Any, tasks: list[Task]) -> Record:
         with output_folder(self.output_dir, self.overwrite) as folder:

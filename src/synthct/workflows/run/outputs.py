@@ -12,7 +12,7 @@ from synthct.core.grid import Grid
 from synthct.core.json_files import write_json
 from synthct.core.resample import enlarged
 from synthct.core.site_settings import OutputSettings
-from synthct.io.dicom.companions import write_encapsulated_pdf, write_parametric_map
+from synthct.io.dicom.companions import write_encapsulated_pdf, write_parametric_map, write_segmentation
 from synthct.io.dicom.ct_series import FAILED_CHECK, Derivation, SeriesIdentity, write_ct_series
 from synthct.io.dicom.quiet import quiet_pydicom
 from synthct.io.dicom.rt_structures import write_structure_set
@@ -22,8 +22,10 @@ from synthct.report.html import report_page
 from synthct.report.sheet import report_pdf
 from synthct.workflows.run.regions import regions_of
 from synthct.workflows.run.status import (
+    DICOM_LUNGS,
     DICOM_PDF,
     DICOM_RESULT,
+    NIFTI_LUNGS,
     NIFTI_RESULT,
     PAGE,
     PARAMETRIC_MAP,
@@ -45,6 +47,7 @@ def output_names(result: SyntheticCt, settings: OutputSettings) -> list[str]:
     wanted = {
         DICOM_RESULT if is_dicom else NIFTI_RESULT: True,
         STRUCTURES: is_dicom and result.exam.volume is not None and settings.structure_set,
+        DICOM_LUNGS if is_dicom else NIFTI_LUNGS: result.findings.lungs is not None,
         UNCERTAINTY: is_calibrated,
         PARAMETRIC_MAP: is_calibrated and is_dicom and settings.parametric_map,
         PREVIEW: True,
@@ -99,6 +102,13 @@ def write_uncertainty(
         write_parametric_map(fine, folder / DICOM_RESULT, folder / PARAMETRIC_MAP, uid_root)
 
 
+def write_lungs(labels: MetaTensor, folder: Path, names: list[str], uid_root: str | None) -> None:
+    if DICOM_LUNGS in names:
+        write_segmentation(labels, folder / DICOM_RESULT, folder / DICOM_LUNGS, uid_root)
+    else:
+        write_volume(labels, folder / NIFTI_LUNGS, np.uint8, "Lungs of a synthetic CT: 1 left, 2 right")
+
+
 def write_report(result: SyntheticCt, folder: Path, names: list[str], uid_root: str | None) -> None:
     title = title_of(result)
     report = Report.of(result, title)
@@ -126,6 +136,8 @@ def write(
         if STRUCTURES in names:
             regions = regions_of(ct, result.findings.marks, bool(result.provenance.verdict.problem))
             write_structure_set(regions, Grid.of(ct), drafts / DICOM_RESULT, drafts / STRUCTURES, settings.uid_root)
+        if lungs := result.findings.lungs:
+            write_lungs(Grid.of(ct).holding(lungs.on(Grid.of(ct))), drafts, names, settings.uid_root)
         write_report(result, drafts, names, settings.uid_root)
         record = success_record(result, names, perf_counter() - start)
         write_json(record, drafts / STATUS_FILE)

@@ -10,13 +10,13 @@ from synthct import __version__
 from synthct.bundle.values import FailedCheck, Provenance, SyntheticCt
 from synthct.core.atomic import owned, replacing
 from synthct.core.errors import Refusal, reason_of, root_cause, unwrapping_errors
-from synthct.core.json_files import read_json, write_json
+from synthct.core.json_files import STATUS_FILE, read_json, write_json
 
-STATUS_FILE = "status.json"
 DICOM_RESULT, NIFTI_RESULT, PREVIEW, PAGE = "ct", "ct.nii.gz", "preview.png", "report.html"
 UNCERTAINTY, PARAMETRIC_MAP, DICOM_PDF, PDF = "uncertainty.nii.gz", "uncertainty.dcm", "report.dcm", "report.pdf"
-STRUCTURES = "structures.dcm"
-OUTPUTS = (DICOM_RESULT, NIFTI_RESULT, STRUCTURES, UNCERTAINTY, PARAMETRIC_MAP, PREVIEW, PAGE, DICOM_PDF, PDF)
+STRUCTURES, DICOM_LUNGS, NIFTI_LUNGS = "structures.dcm", "lungs.dcm", "lungs.nii.gz"
+COMPANIONS = (STRUCTURES, DICOM_LUNGS, NIFTI_LUNGS, UNCERTAINTY, PARAMETRIC_MAP, PREVIEW, PAGE, DICOM_PDF, PDF)
+OUTPUTS = (DICOM_RESULT, NIFTI_RESULT, *COMPANIONS)
 Record = dict[str, Any]
 
 
@@ -29,6 +29,7 @@ def new_record(status: str, reason: str | None = None, provenance: Provenance | 
         record |= {
             "bundle": provenance.bundle,
             "bundle_version": provenance.version,
+            "bundle_sha256": provenance.checksum,
             "settings": dict(provenance.settings),
         }
         record["check"] = {
@@ -54,6 +55,9 @@ def success_record(result: SyntheticCt, outputs: Sequence[str], write_seconds: f
         "unreliable": [mark.cause for mark in findings.marks],
         "scale_is_assumed": findings.scale_is_assumed,
     }
+    for side, (volume_ml, *interval_ml) in findings.lungs.volumes_ml.items() if findings.lungs else ():
+        name = f"{side}_lung_volume".removeprefix("total_")
+        found |= {f"{name}_ml": volume_ml, f"{name}_interval_ml": interval_ml}
     if intervals := result.uncertainty:
         found["uncertainty"] = {"median_hu": intervals.median_hu, "unreliable_percent": intervals.unreliable_percent}
     record = new_record("ok", None, result.provenance)

@@ -19,6 +19,7 @@ from synthct.workflows.run.outputs import write
 from synthct.workflows.run.status import DICOM_RESULT, STATUS_FILE, output_folder
 from synthct.workflows.run.steps import synthesise
 from synthct.workflows.serve.history import Conversion, History, read_history, write_history
+from synthct.workflows.serve.notices import write_notice
 from synthct.workflows.serve.parts import Image, check_covers, images_in, join_other_parts, split_off_other_series
 from synthct.workflows.serve.retries import Retries, cause_of
 from synthct.workflows.serve.spool import (
@@ -93,9 +94,10 @@ class Converter:
         made = self._make_ct(job, history)
         status = status_of(job)
         write_history(self.spool, study, history.including(made))
+        facts = {key: status[key] for key in ("bundle", "bundle_version", "bundle_sha256", "seconds")}
+        self.spool.audit.record("converted", study, series_number=made.series_number, **facts)
         self._hand_over(job)
         self.retries.forget(job)
-        LOG.info("Study %s: converted with %s, in seconds %s", study, status["bundle"], json.dumps(status["seconds"]))
         if made.supersedes:
             numbers = made.series_number, made.supersedes["series_number"]
             LOG.warning("Study %s: series %s supersedes series %s; remove that at the destination", study, *numbers)
@@ -150,7 +152,9 @@ class Converter:
             reason = f"The conversion was given up: {cause_of(error)}. Mend that, then send the study again."
             status.update(status="failed", reason=reason)
         else:
-            LOG.warning("Study %s: trying again in %g s: %s", study_of(job), wait_seconds, cause_of(error))
+            self.spool.audit.record("postponed", study_of(job), seconds=wait_seconds, cause=cause_of(error))
             return
+        if self.site.node.report_refusals:
+            write_notice(job, status["reason"], self.spool, self.site)
         self.spool.refuse(job, status)
         self.retries.forget(job)

@@ -1,6 +1,5 @@
 """Delivering what is in `outgoing`, until the destination has it all or a person must look."""
 
-import logging
 from pathlib import Path
 
 from pydicom import dcmread
@@ -11,7 +10,6 @@ from synthct.workflows.serve.retries import Retries, cause_of
 from synthct.workflows.serve.sender import SENT, Sender, TurnedDown, unsent
 from synthct.workflows.serve.spool import Spool, folders_in, hours_waited, study_of
 
-LOG = logging.getLogger(__name__)
 # Destinations give the same status to a passing fault as to a lasting one, so none is believed at once.
 MAX_STRIKES = 5
 
@@ -20,6 +18,7 @@ class Courier:
     def __init__(self, spool: Spool, sender: Sender, node: NodeSettings) -> None:
         self.spool, self.sender, self.give_up_hours = spool, sender, node.give_up_hours
         self.retries = Retries(node.retry_seconds)
+        self._causes: dict[Path, str] = {}
 
     def deliver_due(self) -> None:
         for job in filter(self.retries.is_due, folders_in(self.spool.outgoing)):
@@ -30,13 +29,14 @@ class Courier:
 
     def _deliver(self, job: Path) -> None:
         if self._is_superseded(job):
-            outcome = "a CT was superseded before it left, and is dropped"
+            self.spool.audit.record("superseded", study_of(job))
         else:
             self.sender.send(job, study_of(job))
-            outcome = "delivered"
+            facts = {"destination": self.sender.destination.ae_title, "files": len(list(job.glob(f"{SENT}*")))}
+            self.spool.audit.record("delivered", study_of(job), **facts)
         self.spool.discard(job)
         self.retries.forget(job)
-        LOG.info("Study %s: %s", study_of(job), outcome)
+        self._causes.pop(job, None)
 
     def _is_superseded(self, job: Path) -> bool:
         """A series that the destination has begun to take is finished in any case."""
@@ -50,7 +50,9 @@ class Courier:
         self.retries.strikes[job] += isinstance(error, TurnedDown) or not isinstance(error, ConnectionError)
         wait_seconds = self.retries.postpone(job)
         if self.retries.strikes[job] < MAX_STRIKES and hours_waited(job) < self.give_up_hours:
-            LOG.warning("Study %s: not delivered, trying again in %g s: %s", study_of(job), wait_seconds, cause)
+            if self._causes.get(job) != cause:  # an outage is one event, however long it lasts
+                self.spool.audit.record("postponed", study_of(job), seconds=wait_seconds, cause=cause)
+            self._causes[job] = cause
             return
         taken = len(list(job.glob(f"{SENT}*")))
         reason = (
@@ -59,3 +61,4 @@ class Courier:
         )
         self.spool.refuse(job, {"status": "failed", "reason": reason})
         self.retries.forget(job)
+        self._causes.pop(job, None)

@@ -1,6 +1,5 @@
 """The listening socket. Whatever a caller can make slow happens in that caller's own thread."""
 
-import logging
 import socket
 import ssl
 from collections.abc import Callable
@@ -12,7 +11,6 @@ from pynetdicom.transport import ThreadedAssociationServer
 from synthct.core.errors import Refusal
 from synthct.core.site_settings import NodeSettings
 
-LOG = logging.getLogger(__name__)
 # For the TLS handshake, and for the rest of a message that has begun.
 STALL_SECONDS = 30.0
 # A caller that has lost its power or network is noticed in 25 s, before its silence is taken for the end of a study.
@@ -43,12 +41,20 @@ class Listener(ThreadedAssociationServer):
 
     Args:
         on_poll: called about twice a second.
+        on_drop: called with the address of a connection that failed before it spoke DICOM, and the cause.
     """
 
     daemon_threads, request_queue_size = True, 64
 
-    def __init__(self, *args: Any, tls: ssl.SSLContext | None, on_poll: Callable[[], None], **options: Any) -> None:
-        self.tls, self.on_poll = tls, on_poll
+    def __init__(
+        self,
+        *args: Any,
+        tls: ssl.SSLContext | None,
+        on_poll: Callable[[], None],
+        on_drop: Callable[[str, str], None],
+        **options: Any,
+    ) -> None:
+        self.tls, self.on_poll, self.on_drop = tls, on_poll, on_drop
         super().__init__(*args, **options)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
@@ -62,7 +68,7 @@ class Listener(ThreadedAssociationServer):
             if self.tls:
                 request = self.tls.wrap_socket(request, server_side=True)
         except OSError as error:
-            LOG.warning("The connection from %s was dropped: %s", client_address[0], error.strerror or error)
+            self.on_drop(client_address[0], f"The connection was dropped: {error.strerror or error}")
             request.close()
             return
         super().finish_request(request, client_address)

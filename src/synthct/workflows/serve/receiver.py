@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,12 +32,18 @@ LINGER_SECONDS = 240
 class Transfer:
     """What one association has under way."""
 
+    caller: dict[str, str]
+    images: Counter[str] = field(default_factory=Counter)
     # For each study, the marker of each of its series, and when its last image came.
     markers: dict[str, dict[str, Path]] = field(default_factory=dict)
     last_image: dict[str, float] = field(default_factory=dict)
     # The series UID of each image that could not be stored; None if that could not be read.
     lost: dict[str, str | None] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+def caller_of(association: Any) -> dict[str, str]:
+    return {"caller": association.requestor.primitive.calling_ae_title, "address": association.requestor.address}
 
 
 def storage_entity(node: NodeSettings) -> AE:
@@ -62,6 +69,7 @@ class Receiver:
         handlers: list[Any] = [
             (evt.EVT_C_STORE, self._store),
             (evt.EVT_ACSE_RECV, self._on_request),
+            (evt.EVT_REJECTED, self._on_rejection),
             (evt.EVT_ABORTED, lambda event: self._close(event.assoc, is_released=False)),
         ]
         self._listener = self._entity.make_server(
@@ -69,7 +77,8 @@ class Receiver:
             evt_handlers=handlers,
             server_class=Listener,
             tls=server_tls(node),
-            on_poll=self._end_quiet_studies,
+            on_poll=self._poll,
+            on_drop=lambda address, cause: spool.audit.record("rejected", address=address, cause=cause),
         )
         threading.Thread(target=self._listener.serve_forever, daemon=True).start()
 
@@ -80,7 +89,7 @@ class Receiver:
     def _store(self, event: Any) -> int:
         if not IMAGE_CLASSES.match(event.request.AffectedSOPClassUID.name):
             return SUCCESS  # reports and the like come with a study, and are of no use here
-        transfer = self._transfers.setdefault(event.assoc, Transfer())
+        transfer = self._transfers.setdefault(event.assoc, Transfer(caller_of(event.assoc)))
         instance_uid, series_uid, study = event.request.AffectedSOPInstanceUID, None, "unknown"
         with transfer.lock:
             try:
@@ -92,6 +101,7 @@ class Receiver:
                 study = safe_name(str(study_uid))
                 self._begin(transfer, study, series_uid, safe_name(f"{study_uid} {series_uid}"))
                 self.spool.store(study, instance_uid, event.encoded_dataset())
+                transfer.images[study] += 1
             except Exception as error:  # pydicom has no one error for bytes that it cannot parse
                 transfer.lost[instance_uid] = series_uid
                 LOG.error("Study %s: an image could not be stored: %s", study, cause_of(error))
@@ -100,10 +110,20 @@ class Receiver:
         return SUCCESS
 
     def _begin(self, transfer: Transfer, study: str, series_uid: str, series: str) -> None:
+        if study not in transfer.last_image:
+            self.spool.audit.record("arriving", study, **transfer.caller)
         transfer.last_image[study] = time.monotonic()
         markers = transfer.markers.setdefault(study, {})
         if series_uid not in markers:
             markers[series_uid] = self.spool.begin(study, series)
+
+    def _on_rejection(self, event: Any) -> None:
+        cause = event.assoc.acceptor.primitive.reason_str
+        self.spool.audit.record("rejected", **caller_of(event.assoc), cause=cause)
+
+    def _poll(self) -> None:
+        self.spool.pulse()
+        self._end_quiet_studies()
 
     def _on_request(self, event: Any) -> None:
         # On the request, not on EVT_RELEASED, so that it is on disk before the sender hears the answer.
@@ -129,6 +149,8 @@ class Receiver:
 
     def _end(self, transfer: Transfer, study: str, is_finished: bool) -> None:
         del transfer.last_image[study]
+        found = {"images": transfer.images.pop(study, 0), "is_whole": is_finished and not transfer.lost}
+        self.spool.audit.record("received", study, **transfer.caller, **found)
         for series_uid, marker in transfer.markers.pop(study).items():
             try:
                 self.spool.end(marker, is_finished and not {series_uid, None} & set(transfer.lost.values()))

@@ -15,6 +15,7 @@ from pydicom.uid import (
     ImplicitVRLittleEndian,
     ParametricMapStorage,
     RTStructureSetStorage,
+    SegmentationStorage,
 )
 from pynetdicom import AE
 from pynetdicom.association import Association
@@ -51,7 +52,7 @@ class Sender:
             raise Refusal("The site settings need destination.ae_title, destination.host and destination.port.")
         self.entity = AE(node.ae_title)
         self.entity.connection_timeout = CONNECT_SECONDS
-        for sop_class in (CTImageStorage, ParametricMapStorage, EncapsulatedPDFStorage):
+        for sop_class in (CTImageStorage, ParametricMapStorage, SegmentationStorage, EncapsulatedPDFStorage):
             self.entity.add_requested_context(sop_class, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
         self.entity.add_requested_context(RTStructureSetStorage, ImplicitVRLittleEndian)  # for its long contours
         self.tls: Any = None
@@ -70,7 +71,7 @@ class Sender:
             return
         association, warnings = self._associate(), Counter[int]()
         try:
-            # The structures, the uncertainty and the report follow only a whole CT.
+            # The companions follow only a whole CT.
             for _, group in groupby(paths, key=lambda path: path.stem.isdigit()):
                 failures = {self._send_file(association, path, warnings) for path in group} - {None}
                 if failures:

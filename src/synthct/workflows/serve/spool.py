@@ -3,13 +3,13 @@
 incoming/<study>/  files as they arrive      working/<job>/        a settled study, being converted
 outgoing/<job>/    a CT not yet delivered    refused/<job>/        a study or CT, and the status.json that says why
 kept/<job>/        a CT's source images      history/<study>.json  the CTs that a study has had
+notices/<job>/     a refusal not yet reported  audit/<day>.jsonl   what became of each study
 
 A job is named <nanoseconds when it began>-<study>.
 """
 
 import hashlib
 import json
-import logging
 import os
 import shutil
 import threading
@@ -23,9 +23,12 @@ from filelock import FileLock, Timeout
 
 from synthct import __version__
 from synthct.core.errors import Refusal
-from synthct.workflows.run.status import STATUS_FILE
+from synthct.core.json_files import STATUS_FILE
+from synthct.workflows.serve.audit import Audit
 
-LOG = logging.getLogger(__name__)
+QUEUES, AUDIT = ("incoming", "working", "outgoing", "notices", "refused"), "audit"
+# A file that a running node keeps touching.
+PULSE = "pulse"
 # Marks a series until its sender has said that it is done. After a broken connection, slices may be missing.
 UNFINISHED = ".unfinished-"
 
@@ -87,8 +90,10 @@ class Spool:
             self._only_node.acquire()
         except Timeout as error:
             raise Refusal("Another node is using this spool folder. Give each node its own.") from error
-        folders = [root / name for name in ("incoming", "working", "outgoing", "refused", "kept", "history", "scratch")]
-        self.incoming, self.working, self.outgoing, self.refused, self.kept, self.history, self.scratch = folders
+        folders = [root / name for name in (*QUEUES, "kept", "history", "scratch", AUDIT)]
+        self.incoming, self.working, self.outgoing, self.notices, self.refused, *others = folders
+        self.kept, self.history, self.scratch, audit_dir = others
+        self.root, self.audit = root, Audit(audit_dir)
         shutil.rmtree(self.scratch, ignore_errors=True)
         for folder in folders:
             folder.mkdir(0o700, exist_ok=True)
@@ -96,7 +101,12 @@ class Spool:
         self._in_transfer: set[Path] = set()
 
     def close(self) -> None:
+        (self.root / PULSE).unlink(missing_ok=True)
         self._only_node.release()
+
+    def pulse(self) -> None:
+        with suppress(OSError):  # the steps that need the disk will say so
+            (self.root / PULSE).touch()
 
     def begin(self, study: str, series: str) -> Path:
         """A sender has started on a series. Gives the marker that `end` takes."""
@@ -144,7 +154,7 @@ class Spool:
 
     def refuse(self, job: Path, status: dict[str, Any]) -> None:
         """Set a job aside for a person."""
-        LOG.error("Study %s %s: %s", study_of(job), status["status"], status["reason"])
+        self.audit.record(status["status"], study_of(job), reason=status["reason"])
         with suppress(OSError):  # on a full disk, the log alone says why
             self.write(job / STATUS_FILE, json.dumps({"synthct_version": __version__} | status, indent=2).encode())
         self.discard(self.refused / job.name)  # it was copied back, not moved

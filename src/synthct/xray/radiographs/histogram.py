@@ -2,7 +2,10 @@
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
+
+from synthct.core.body import main_parts
 
 # For the frontal and the lateral view: the shares of a virtual detector's width and height that any chest fills...
 MIDDLES = ((0.55, 0.45), (0.25, 0.45))
@@ -11,6 +14,7 @@ QUANTILES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
 USUAL_MM = ((100, 115, 132, 170, 215, 245, 265), (175, 192, 212, 240, 275, 310, 345))
 BRIGHTEST = 1.25
 AIR_QUANTILE, LEAST_AIR_STEP_MM = 0.01, 20.0
+LABEL_ABOVE_MM = 45.0
 
 
 def usual_thickness(grey: Tensor, seen: Tensor, view: int) -> Tensor:
@@ -31,4 +35,12 @@ def usual_thickness(grey: Tensor, seen: Tensor, view: int) -> Tensor:
     ends[0] = max(ends[0], min(darkest, levels[0] - LEAST_AIR_STEP_MM * level_per_mm))
     levels = np.insert(levels, [0, len(levels)], ends)
     thickness_mm = np.insert(thickness_mm, [0, len(thickness_mm)], thickness_mm[[0, -1]] + ends_mm)
-    return torch.from_numpy(np.interp(grey.numpy(), levels, thickness_mm)).float() * seen
+    return without_labels(torch.from_numpy(np.interp(grey.numpy(), levels, thickness_mm)).float() * seen)
+
+
+def without_labels(thickness_mm: Tensor) -> Tensor:
+    """A side marker or a watermark in the air would become a blob of tissue."""
+    thick = thickness_mm.numpy() > LABEL_ABOVE_MM
+    body = ndimage.binary_fill_holes(main_parts(thick)) if thick.any() else thick
+    is_label = ndimage.maximum_filter(thick & ~body, 5) & ~body
+    return thickness_mm.masked_fill(torch.from_numpy(is_label), 0)

@@ -18,6 +18,7 @@ HEART_LEFT, HEART_RIGHT, FACES_RIGHT, FACES_LEFT, OTHER = range(5)
 MIRRORED_KINDS = [HEART_RIGHT, HEART_LEFT, FACES_LEFT, FACES_RIGHT, OTHER]
 RECOGNISED_ABOVE, SURE_ABOVE = 0.6, 0.95
 FAINT_LUNG = 0.05
+WINDOWS, WINDOW_SPREADS = 6, (2.5, 3.3)
 
 
 class Detection(NamedTuple):
@@ -68,3 +69,16 @@ def detect(grey: Tensor, network: Callable[[Tensor], Tensor]) -> Detection:
     radiograph_pixels = torch.tensor(grey.shape) / torch.stack([canvas[2].amax(1).sum(), canvas[2].amax(0).sum()])
     chances = (kinds[0].softmax(0) + kinds[1].softmax(0)[MIRRORED_KINDS]) / 2
     return Detection(chances.numpy(), (centre * radiograph_pixels).numpy(), (spread * radiograph_pixels).numpy())
+
+
+def settled(grey: Tensor, seen: Detection, network: Callable[[Tensor], Tensor]) -> Detection:
+    """The lungs again, as the mean over several windows about them. One look depends on how the view was cropped."""
+    middle, found = np.array(grey.shape) / 2, []
+    for reach in np.linspace(*WINDOW_SPREADS, WINDOWS):
+        ends = middle + seen.centre + np.outer([-1, 1], reach * np.maximum(seen.spread, 0.8 * seen.spread[1]))
+        low, high = ends.clip(0.03 * middle, 1.97 * middle).round().astype(int)  # an edge often has a line along it
+        if (high - low).min() < 8:
+            return seen
+        _, centre, spread = detect(grey[*map(slice, low, high)], network)
+        found.append([centre + (low + high) / 2 - middle, spread])
+    return Detection(seen.chances, *np.mean(found, 0))

@@ -7,7 +7,7 @@ from PIL import Image, ImageOps, ImageSequence
 from PIL.ExifTags import Base as Tag
 
 from synthct.core.errors import Refusal
-from synthct.xray.radiographs.radiograph import Radiograph, check_size, square_pixels, view_named
+from synthct.xray.radiographs.radiograph import STANDARD_SOURCE_MM, Radiograph, check_size, square_pixels, view_named
 
 WHITE_IS_ZERO, IS_THUMBNAIL = 0, 1
 
@@ -33,8 +33,8 @@ def grey_levels(picture: Image.Image) -> np.ndarray:
     return np.array(upright.convert("L"))
 
 
-def read_picture(path: Path) -> Radiograph:
-    """The file's name may state the view, as in `chest_pa.png`."""
+def read_picture(path: Path, pixel_mm: float | None = None) -> Radiograph:
+    """The file's name may state the view, as in `chest_pa.png`. `pixel_mm` is at the middle of the chest."""
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that its tags turn.
         with path.open("rb") as file, Image.open(file, formats=["PNG", "JPEG", "TIFF"]) as picture:
@@ -47,4 +47,5 @@ def read_picture(path: Path) -> Radiograph:
             "A picture is damaged, too large, or not a PNG, a JPEG or a TIFF of up to 32 bits in a common compression. "
             "Export it again as PNG."
         ) from error
-    return Radiograph(square_pixels(pixels)[0], view_named(path.stem))
+    grey, side = square_pixels(pixels)
+    return Radiograph(grey, view_named(path.stem), *(pixel_mm * side, STANDARD_SOURCE_MM) if pixel_mm else ())

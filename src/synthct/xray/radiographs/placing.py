@@ -8,11 +8,19 @@ from torch import Tensor
 
 from synthct.core.errors import Refusal
 from synthct.xray.geometry import LEFT_LATERAL_DEGREES, PA_DEGREES, Projection, View
-from synthct.xray.radiographs.locator import FACES_LEFT, FACES_RIGHT, RECOGNISED_ABOVE, SURE_ABOVE, Detection, detect
-from synthct.xray.radiographs.radiograph import Radiograph
+from synthct.xray.radiographs.frame import unframed
+from synthct.xray.radiographs.locator import (
+    FACES_LEFT,
+    FACES_RIGHT,
+    RECOGNISED_ABOVE,
+    SURE_ABOVE,
+    Detection,
+    detect,
+    settled,
+)
+from synthct.xray.radiographs.radiograph import STANDARD_SOURCE_MM, Radiograph
 from synthct.xray.radiographs.sides import DOUBTS_CUSTOM_ABOVE, check_heart_side
 
-STANDARD_SOURCE_MM = 1650.0
 # The SD, from left to right, of where an adult's lungs lie.
 USUAL_SPREAD_MM = 74.0
 SIZE_RANGE, MAX_HEIGHT_RATIO = (0.65, 1.4), 1.35
@@ -110,7 +118,7 @@ def place(radiographs: Sequence[Radiograph], locator: Locator) -> tuple[list[Pro
             f"One frontal and one lateral radiograph are needed, but the input has {len(radiographs)} in all."
         )
     review = Review()
-    greys, found = zip(*(review.with_bone_bright(radiograph.grey, locator) for radiograph in radiographs), strict=True)
+    greys, found = zip(*(review.with_bone_bright(unframed(view.grey)[0], locator) for view in radiographs), strict=True)
     order = frontal_first(radiographs, found)
     (frontal, lateral), detections = (replace(radiographs[i], grey=greys[i]) for i in order), [found[i] for i in order]
     if frontal.sides == "mirrored":
@@ -119,6 +127,7 @@ def place(radiographs: Sequence[Radiograph], locator: Locator) -> tuple[list[Pro
     for view, radiograph in enumerate((frontal, lateral)):
         review.examine(view, radiograph.grey, detections[view], locator)
     check_heart_side(detections[0], frontal.sides, DOUBTS_CUSTOM_ABOVE)
+    detections = [settled(view.grey, seen, locator) for view, seen in zip((frontal, lateral), detections, strict=True)]
     frontal_mm, lateral_mm = pixel_sizes_mm((frontal, lateral), detections, review)
     if (
         any(radiograph.scale_is_assumed or not radiograph.source_mm for radiograph in radiographs)

@@ -12,8 +12,9 @@ from torch.nn import functional as F
 from synthct.core.errors import Refusal
 
 MIN_PIXELS, MAX_PIXELS = 64, 150_000_000
-# The model sees 160 pixels a side, so more than this only costs time.
-KEPT_PIXELS = 640
+# The model sees 160 pixels a side, but a radiograph may fill only a third of a screenshot.
+KEPT_PIXELS = 1280
+STANDARD_SOURCE_MM = 1650.0
 VIEW_WORDS = {
     "PA": "pa|postero ?anterior",
     "AP": "ap|antero ?posterior",

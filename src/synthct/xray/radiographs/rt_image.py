@@ -1,17 +1,22 @@
 """Radiographs as RT Images, the one projection object that carries distances and an isocentre."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from pydicom import Dataset, dcmwrite
 from pydicom.uid import RTImageStorage, generate_uid
+from torch import Tensor
 
 from synthct.core.errors import Refusal
 from synthct.core.grid import swap_lps_and_ras
+from synthct.core.room import beam_axes
 from synthct.io.dicom.derived import RESEARCH_ONLY, decimals, new_image, set_character_set
 from synthct.io.dicom.frames import Frame
-from synthct.xray.geometry import LEFT_LATERAL_DEGREES, PA_DEGREES, Projection, View
+from synthct.xray.drr import SetUp
+from synthct.xray.geometry import Projection, View
 from synthct.xray.preprocess import MAX_OFF_AXIS_DEGREES
 from synthct.xray.radiographs.rt_orientation import beams_eye, centre_mm, stated_turn
 
@@ -35,12 +40,32 @@ OTHER_ANGLES = (
 RESCALE_TYPE = "MM OF WATER"
 MM_PER_LEVEL = 0.02
 SERIES_NUMBER = 9101
-# By the axis from the isocentre to the source: file name, gantry angle, and where rows and columns point.
-VIEWS = {1: ("pa", PA_DEGREES, ["R", "F"]), 0: ("lateral", LEFT_LATERAL_DEGREES, ["A", "F"])}
 
 
-def write_radiographs(radiographs: list[Projection], patient: Dataset, sources: list[Dataset], folder: Path) -> None:
-    """`pa.dcm` and `lateral.dcm`, in one new series."""
+class Exposure(NamedTuple):
+    """A DRR (columns, rows) in mm of water, as seen from the source with the gantry's side up."""
+
+    name: str
+    gantry_degrees: float
+    water_mm: Tensor
+
+
+def letters(direction: np.ndarray) -> str:
+    """A direction in RAS as PatientOrientation states it, with the main part first."""
+    order = np.argsort(-np.abs(direction).round(6), kind="stable")
+    return "".join(("LR", "PA", "FH")[axis][int(direction[axis] > 0)] for axis in order if abs(direction[axis]) > 0.01)
+
+
+def write_radiographs(
+    exposures: Iterable[Exposure],
+    set_up: SetUp,
+    isocentre_mm: np.ndarray,
+    position: str,
+    patient: Dataset,
+    sources: list[Dataset],
+    folder: Path,
+) -> None:
+    """One file for each, by its name, in one new series."""
     image = new_image(
         patient,
         sop_class=RTImageStorage,
@@ -56,15 +81,15 @@ def write_radiographs(radiographs: list[Projection], patient: Dataset, sources: 
     )
     image.DerivationDescription = f"Rendered from a CT without its couch. {RESEARCH_ONLY}"
     image.OperatorsName = image.RadiationMachineName = image.PrimaryDosimeterUnit = None
-    # The room is simulated, so the patient lies in it one way, however they lay in the scanner.
-    image.PatientPosition, image.PatientSupportAngle, image.XRayImageReceptorAngle = "HFS", 0, 0
+    image.PatientPosition, image.PatientSupportAngle, image.XRayImageReceptorAngle = position, 0, 0
     image.RescaleIntercept, image.RescaleSlope, image.RescaleType = 0, MM_PER_LEVEL, RESCALE_TYPE
     image.PixelIntensityRelationship, image.PixelIntensityRelationshipSign = "LOG", -1
     for keyword in ("BodyPartExamined", "Laterality"):  # the RT Series module has neither
         image.pop(keyword, None)
     set_character_set(image)
-    for number, (water_mm, view, isocentre_mm, *_) in enumerate(radiographs, 1):
-        name, image.GantryAngle, image.PatientOrientation = VIEWS[view.depth_axis]
+    for number, (name, degrees, water_mm) in enumerate(exposures, 1):
+        view, (up, _, right) = set_up.view(degrees), beam_axes(degrees, position)
+        (image.GantryAngle,), image.PatientOrientation = decimals([degrees]), [letters(right), letters(-up)]
         image.SOPInstanceUID, image.InstanceNumber, image.RTImageLabel = (
             generate_uid(None),
             number,

@@ -13,7 +13,7 @@ from synthct.core.grid import Grid, bounding_box
 from synthct.core.randomness import chance, one_of, uniform
 from synthct.xray.anatomy import VOXEL_MM
 from synthct.xray.drr import SetUp
-from synthct.xray.geometry import LEFT_LATERAL_DEGREES, PA_DEGREES
+from synthct.xray.geometry import LEFT_LATERAL_DEGREES, PA_DEGREES, View
 from synthct.xray.network import marked_as_real
 from synthct.xray.preprocess import WATER_UNIT_MM, RebinToIsocentre, histogram_matched, network_input
 from synthct.xray.render import render
@@ -24,7 +24,7 @@ from synthct.xray.training.new_patients import DEFORMED, RandomChest
 class Exam(NamedTuple):
     density: Tensor
     image: Tensor
-    matrices: Tensor
+    views: list[View]
 
 
 @dataclass
@@ -38,7 +38,7 @@ class RandomExam:
     def __call__(self, array: np.ndarray) -> Exam:
         density = self.chests(array)
         rebin = next(step for step in self.preprocessing.transforms if isinstance(step, RebinToIsocentre))
-        images, matrices = [], []
+        images, views = [], []
         for degrees in (PA_DEGREES, LEFT_LATERAL_DEGREES):
             source_mm = 1 / uniform(*(1 / mm for mm in self.source_to_isocentre_mm))  # even in divergence
             gantry_degrees = degrees + 180 * chance(0.25) + uniform(-5, 5) * chance(0.2)
@@ -46,8 +46,8 @@ class RandomExam:
             view = view.through_isocentre(rebin.pixels, rebin.pixel_mm)
             off_centre_mm = view.detector.points_mm()[:, :, 0].abs().amax(-1)
             images.append(network_input(render(density, DEFORMED, view), off_centre_mm < uniform(160, 215)))
-            matrices.append(view.matrix())
-        return Exam(density.half(), torch.cat(images), torch.stack(matrices))
+            views.append(view)
+        return Exam(density.half(), torch.cat(images), views)
 
 
 def as_real_radiographs(image: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ class RandomSlices:
         points, labels = zip(*(self._slice(exam.density) for _ in range(self.count)), strict=True)
         return {
             "image": as_real_radiographs(exam.image) if chance(self.film_share) else exam.image,
-            "matrices": exam.matrices,
+            "matrices": torch.stack([view.matrix() for view in exam.views]),
             "points": torch.stack(points),
             "label": torch.stack(labels),
         }

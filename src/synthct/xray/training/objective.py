@@ -1,4 +1,4 @@
-"""The training loss of PerX2CT."""
+"""The training loss of PerX2CT and of its refiner."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ MAX_DENSITY = 2.5  # 1500 HU
 
 @dataclass
 class ProjectionObjective:
-    """Pixel losses plus LPIPS, for a batch of `image`, `matrices`, `points` and `label`.
+    """Pixel losses plus LPIPS, for a batch of `image` and `label`, with `matrices` and `points` for PerX2CT.
 
     A label below zero is `UNKNOWN`, and has no pixel loss.
 
@@ -34,10 +34,8 @@ class ProjectionObjective:
             self.lpips = Lpips.pretrained()
 
     def __call__(self, network: nn.Module, batch: dict[str, Tensor]) -> Tensor:
-        density, target = (
-            network(batch["image"], batch["matrices"], batch["points"]),
-            batch["label"].clamp_max(MAX_DENSITY),
-        )
+        density = network(*(batch[key] for key in ("image", "matrices", "points") if key in batch))
+        target = batch["label"].clamp_max(MAX_DENSITY)
         error = density - target
         losses = self.l1_weight * error.abs() + self.l2_weight * error.square()
         if self.bone_term_weight:
